@@ -1,0 +1,1 @@
+"""Environments, and the loops that play them for training and for evaluation."""

@@ -1,0 +1,91 @@
+"""Small building blocks of networks."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+RELU_GAIN = 2**0.5
+
+Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+
+
+def initialized(layer: Layer, gain: float = RELU_GAIN) -> Layer:
+    assert layer.bias is not None
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def dense(widths: Sequence[int], layer_norm: bool = False) -> nn.Sequential:
+    """ReLU layers from each width to the next. `layer_norm` goes before the last ReLU."""
+    layers = nn.Sequential()
+    for inputs, outputs in pairwise(widths):
+        layers.extend([initialized(nn.Linear(inputs, outputs)), nn.ReLU(inplace=True)])
+    if layer_norm and len(layers):
+        layers.insert(-1, nn.LayerNorm(widths[-1]))
+    return layers
+
+
+def head(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
+    widths = [inputs, *hidden]
+    return dense(widths).append(initialized(nn.Linear(widths[-1], outputs), gain))
+
+
+class Moments(nn.Module):
+    """A running mean and deviation, as buffers, so that they travel with the weights."""
+
+    mean: Tensor
+    std: Tensor
+    count: Tensor
+
+    def __init__(self, shape: Sequence[int], floor: float, memory: float = torch.inf) -> None:
+        """`std` is at least `floor`. Beyond `memory` updates, old ones fade exponentially."""
+        super().__init__()
+        self.mean = nn.Buffer(torch.zeros(shape))
+        self.std = nn.Buffer(torch.ones(shape))
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.int64))
+        self._floor, self._memory = floor, memory
+
+    @torch.no_grad()
+    def update(self, samples: Tensor) -> None:
+        self.count += 1
+        share = (1 / self.count).clamp(min=1 / self._memory)
+        variance, mean = torch.var_mean(samples, 0, correction=0)
+        between = share * (1 - share) * (mean - self.mean).square()
+        self.std.copy_((self.std.square().lerp(variance, share) + between).sqrt())
+        self.std.clamp_(min=self._floor)
+        self.mean.lerp_(mean, share)
+
+
+class ValueHead(nn.Module):
+    """Values in the rewards' units, from layers that work at the scale of 1.
+
+    `adapt` tracks the scale of the targets without changing the outputs (PopArt, van Hasselt et
+    al. 2016). Losses divide errors by `scale`, so the same settings suit any size of reward.
+    """
+
+    def __init__(self, features: int, hidden: Sequence[int], outputs: int, adaptive: bool) -> None:
+        super().__init__()
+        self.layers = head(features, hidden, outputs, gain=0.1)
+        self.moments = Moments((), floor=0.1, memory=100)
+        self._adaptive = adaptive
+
+    @property
+    def scale(self) -> Tensor:
+        return self.moments.std
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.addcmul(self.moments.mean, self.layers(features), self.scale)
+
+    @torch.no_grad()
+    def adapt(self, targets: Tensor) -> None:
+        if not self._adaptive:
+            return
+        mean, scale = self.moments.mean.clone(), self.scale.clone()
+        self.moments.update(targets.flatten())
+        weight, bias = self.layers[-1].parameters()
+        weight *= scale / self.scale
+        bias.copy_((bias * scale + mean - self.moments.mean) / self.scale)

@@ -1,0 +1,5 @@
+import sys
+
+from pacecar.cli import main
+
+sys.exit(main())

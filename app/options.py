@@ -1,0 +1,114 @@
+"""The command line's grammar. It imports nothing heavy, so `--help` answers at once."""
+
+import argparse
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from pacecar.core.errors import InputError, unknown
+
+SETTING_FLAGS = (
+    "env",
+    "steps",
+    "time",
+    "seed",
+    "lstm",
+    "serial",
+    "actors",
+    "shards",
+    "device",
+    "metrics_port",
+    "init_from",
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments, allow_abbrev=False)
+        self.flags: list[str] = ["--help"]
+
+    def flag(self, name: str, metavar: str | None, meaning: str, **arguments: Any) -> None:
+        """An option that takes a value, or a switch if it has no `metavar`."""
+        kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
+        self.add_argument(name, help=meaning, **({"default": None} | kind | arguments))
+        self.flags.append(name)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see `{self.prog} --help`)")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="pacecar", description="Train reinforcement-learning agents, fast.")
+    parser.add_argument("--version", action="version", version=f"pacecar {version('pacecar')}")
+    subparsers = parser.add_subparsers(dest="command", required=True, parser_class=_Parser)
+    commands = {}
+    for name, meaning, add_options in (
+        ("train", "train a new agent", _train),
+        ("resume", "continue a run from its newest checkpoint", _resume),
+        ("eval", "play whole games with a run's policy", _eval),
+        ("status", "show how far a live or finished run has come", _status),
+    ):
+        commands[name] = subparsers.add_parser(name, help=meaning, description=meaning)
+        add_options(commands[name])
+
+    if argv and argv[0] not in (*commands, "-h", "--help", "--version"):
+        raise unknown("command", argv[0], commands)
+    for word in argv[1:] if argv and argv[0] in commands else ():
+        option = word.partition("=")[0]
+        if option.startswith("--") and option not in ("--", *commands[argv[0]].flags):
+            raise unknown("option", option, commands[argv[0]].flags)
+    return parser.parse_args(argv)
+
+
+def _train(parser: _Parser) -> None:
+    parser.add_argument("algorithm", help="a3c, acer, ppo, dpg, or your own as module:Class")
+    parser.flag("--env", "ID", "a Gymnasium id, or module:Name-v0 (default: ALE/Enduro-v5)")
+    parser.flag("--steps", "N", "stop after this many steps (default: 10M, unless --time is given)")
+    parser.flag("--time", "T", "stop after training this long, such as 90s, 30m or 2h")
+    parser.flag("--seed", "N", "default: drawn at random, and recorded")
+    parser.flag("--out", "DIR", "the run folder (default: a new one under runs/)")
+    parser.flag("--preset", "NAME", "paper, or sb3 for PPO")
+    parser.flag("--config", "FILE", "a YAML file of settings, such as a run's config.yaml")
+    parser.flag("--set", "KEY=VALUE", "any setting; may be repeated", action="append", default=[])
+    parser.flag("--lstm", None, "put an LSTM after the encoder")
+    parser.flag("--init-from", "DIR", "start from another run's weights")
+    _placement(parser)
+
+
+def _resume(parser: _Parser) -> None:
+    _folder(parser)
+    parser.flag("--steps", "N", "the new total")
+    parser.flag("--time", "T", "how long this sitting trains")
+    _placement(parser)
+    _trust(parser)
+
+
+def _eval(parser: _Parser) -> None:
+    _folder(parser)
+    parser.flag("--games", "N", "how many games (default: 30)", type=int, default=30)
+    parser.flag("--env", "ID", "play another environment with the same spaces")
+    parser.flag("--seed", "N", "chooses the games (default: 0)", type=int, default=0)
+    parser.flag("--best", None, "the checkpoint with the best training score, not the newest")
+    parser.flag("--greedy", None, "take the most likely action instead of sampling")
+    parser.flag("--json", None, "print one JSON object")
+    _trust(parser)
+
+
+def _status(parser: _Parser) -> None:
+    _folder(parser)
+    parser.flag("--json", None, "print one JSON object")
+
+
+def _folder(parser: _Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a run folder")
+
+
+def _trust(parser: _Parser) -> None:
+    parser.flag("--trust", None, "let a folder that was made elsewhere import the code it names")
+
+
+def _placement(parser: _Parser) -> None:
+    parser.flag("--serial", None, "run everything in one process, repeatably")
+    parser.flag("--actors", "N", "actor processes (default: sized from the cores)")
+    parser.flag("--shards", "N", "replay servers (default: 2, more with many actors)")
+    parser.flag("--device", "D", "the learner's: auto, cpu or cuda")
+    parser.flag("--metrics-port", "PORT", "serve Prometheus metrics on 127.0.0.1")

@@ -1,0 +1,65 @@
+"""A private Ray on this machine: on loopback, behind a token, silent, and calling no one."""
+
+import logging
+import os
+import secrets
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from pacecar.cluster.scratch import scratch_folder
+
+_TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
+
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite the name: listen on loopback alone
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": _TOKEN,
+    "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would reinstall the project
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+
+# The API server asks cloud metadata addresses which cloud it is on, even with the dashboard and
+# usage statistics off, and no option stops it. The other two cost start-up time and memory.
+_UNWANTED = ("start_api_server", "start_monitor", "start_log_monitor")
+
+_OBJECT_STORE_BYTES = 80 * 2**20  # Ray's minimum; data travels through the shards
+
+
+@contextmanager
+def local_ray(workers: int, gpus: int) -> Iterator[None]:
+    """Start Ray for the block, unless the program already has one."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, _ENVIRONMENT))
+        import ray  # it reads some of those variables on import
+        from ray._private.node import Node
+
+        if ray.is_initialized():
+            stack.close()
+            yield
+            return
+
+        # Socket paths have a short limit, which TMPDIR may use up.
+        temporary = stack.enter_context(scratch_folder(Path("/tmp")))
+        stack.callback(ray.shutdown, wait_for_processes=True)
+        on_terminate = signal.getsignal(signal.SIGTERM)
+        with patch.multiple(Node, **dict.fromkeys(_UNWANTED, lambda *_, **__: None)):
+            ray.init(
+                address="local",
+                num_cpus=workers,  # Ray starts this many processes ahead, all at once
+                num_gpus=gpus,
+                object_store_memory=_OBJECT_STORE_BYTES,
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                _temp_dir=str(temporary),
+            )
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit without saving
+        yield

@@ -1,0 +1,1 @@
+"""What every part shares: settings, the chunk format, the run folder."""

@@ -1,0 +1,108 @@
+"""The chunk: a fixed run of steps from one environment, compressed once by its actor.
+
+A chunk is one zstd frame around
+
+    uint32 header length | JSON header | one packed record | frames
+
+The header lists the record's fields and the frames' shape. It is the same for all chunks of a run,
+so a batch of them decodes with one `frombuffer`. Each frame is stored once, and fields whose
+names end in `stacks` refer to frames by index. docs/architecture.md lists the fields.
+"""
+
+import json
+import math
+import struct
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import zstandard
+
+MAX_CHUNK_BYTES = 2**28
+"""No chunk unpacks to more than this."""
+
+_LENGTH = struct.Struct("<I")
+
+
+class ChunkError(ValueError):
+    """The bytes are not a chunk."""
+
+
+class Chunks(NamedTuple):
+    """Chunks side by side: each field has a row a chunk, and stacks index the joined `frames`."""
+
+    fields: dict[str, np.ndarray]
+    frames: np.ndarray
+
+
+def encode(chunks: Chunks) -> list[bytes]:
+    """One chunk for each row, holding the frames that its stacks use (all, if it has no stacks)."""
+    fields, frames = chunks
+    stacked = [name for name in fields if name.endswith("stacks")]
+    layout = [
+        (name, "<i4" if name in stacked else rows.dtype.str, rows.shape[1:])
+        for name, rows in fields.items()
+    ]
+    header = json.dumps({"record": layout, "frame": (frames.dtype.str, frames.shape[1:])}).encode()
+    records = np.empty(len(next(iter(fields.values()))), _layout(header)[0])
+    for name, rows in fields.items():
+        records[name] = rows
+
+    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    prefix, encoded = _LENGTH.pack(len(header)) + header, []
+    for record in records:
+        own = frames
+        if stacked:
+            used = np.unique(np.concatenate([record[name].ravel() for name in stacked]))
+            own = frames.take(used, axis=0)
+            for name in stacked:
+                record[name] = used.searchsorted(record[name])
+        encoded.append(compressor.compress(b"".join((prefix, record.tobytes(), own.tobytes()))))
+    return encoded
+
+
+def decode(chunks: Sequence[bytes]) -> Chunks:
+    """Join chunks that share one layout."""
+    try:
+        return _join(_decompress(chunks))
+    except (ValueError, TypeError, KeyError, struct.error, zstandard.ZstdError) as error:
+        raise ChunkError(f"malformed chunk: {error}") from error
+
+
+def _decompress(chunks: Sequence[bytes]) -> list[bytes]:
+    if any(not 0 <= zstandard.frame_content_size(chunk) <= MAX_CHUNK_BYTES for chunk in chunks):
+        raise ValueError(f"it must state a size of at most {MAX_CHUNK_BYTES} bytes")
+    decompressor = zstandard.ZstdDecompressor()
+    return [decompressor.decompress(chunk) for chunk in chunks]
+
+
+def _join(bodies: list[bytes]) -> Chunks:
+    record_start = _LENGTH.size + _LENGTH.unpack_from(bodies[0])[0]
+    prefix = bodies[0][:record_start]
+    record, frame_dtype, frame_shape = _layout(prefix[_LENGTH.size :])
+    frames_start = record_start + record.itemsize
+    frame_bytes = np.array([len(body) for body in bodies]) - frames_start
+    counts, spare = np.divmod(frame_bytes, max(1, math.prod(frame_shape) * frame_dtype.itemsize))
+    if spare.any() or counts.min() < 0 or not all(body.startswith(prefix) for body in bodies):
+        raise ValueError("its contents do not match the header")
+
+    views = [memoryview(body) for body in bodies]
+    records = np.frombuffer(b"".join(view[record_start:frames_start] for view in views), record)
+    frames = np.frombuffer(bytearray().join(view[frames_start:] for view in views), frame_dtype)
+    fields = {name: records[name].copy() for name in record.names or ()}
+    for name, stacks in fields.items():
+        if name.endswith("stacks"):
+            per_chunk = counts.reshape(-1, *[1] * (stacks.ndim - 1))
+            if ((stacks < 0) | (stacks >= per_chunk)).any():
+                raise ValueError(f"{name} refers to a frame that it does not hold")
+            fields[name] = stacks + (per_chunk.cumsum(0) - per_chunk)
+    return Chunks(fields, frames.reshape(-1, *frame_shape))
+
+
+@lru_cache(maxsize=16)
+def _layout(header: bytes) -> tuple[np.dtype[np.void], np.dtype[np.generic], tuple[int, ...]]:
+    layout = json.loads(header)
+    record = np.dtype([(name, dtype, tuple(shape)) for name, dtype, shape in layout["record"]])
+    frame_dtype, frame_shape = layout["frame"]
+    return record, np.dtype(frame_dtype), tuple(frame_shape)

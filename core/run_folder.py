@@ -1,0 +1,131 @@
+"""The run folder. Only the driver writes it; docs/run-folder.md gives the format."""
+
+import csv
+import fcntl
+import hashlib
+import json
+import os
+import socket
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pacecar.core.checkpoints import Checkpoints
+from pacecar.core.errors import InputError
+from pacecar.core.files import dump_yaml, replace_file
+from pacecar.core.settings import Settings, import_paths
+
+EPISODES = "episodes.csv"
+METRICS = "metrics.jsonl"
+EVALUATIONS = "evaluations.csv"
+
+_CONFIG = "config.yaml"
+_SUMMARY = "summary.json"
+_LOCK = ".lock"
+_ORIGIN = ".origin"
+
+
+class Run:
+    """A run, live or finished, as its folder records it."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> "Run":
+        run = cls(path)
+        if not (run.path / _CONFIG).is_file():
+            raise InputError(f"{os.fspath(path)} is not a run folder: it has no {_CONFIG}")
+        return run
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / _SUMMARY).read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot read {self.path / _SUMMARY}: {error}") from error
+
+    @property
+    def episodes(self) -> list[dict[str, float]]:
+        """A row for each finished training game."""
+        with (self.path / EPISODES).open(newline="") as file:
+            return [
+                {name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)
+            ]
+
+    def require_trust(self, settings: dict[str, Any]) -> None:
+        """Refuse settings that import code, unless this user made this very folder here."""
+        origin = self.path / _ORIGIN
+        own = origin.is_file() and origin.read_bytes() == self._fingerprint()
+        if not own and (paths := import_paths(settings)):
+            raise InputError(
+                f"{self.path} was made elsewhere, and opening it would import "
+                f"{', '.join(map(repr, paths))}; pass --trust (trust=True) to allow that"
+            )
+
+    def require_vacant(self) -> None:
+        """Refuse a place where a new run would overwrite something."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file; choose another --out")
+        ours = (_SUMMARY, "checkpoints", _CONFIG, EPISODES, METRICS, EVALUATIONS)
+        if taken := [name for name in ours if (self.path / name).exists()]:
+            raise InputError(
+                f"{self.path} already holds a run ({taken[0]}); "
+                "choose another --out, or continue it with `pacecar resume`"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The lock goes when the process does."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / _LOCK).open("w")
+        except OSError as error:
+            raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"another command is writing {self.path}") from None
+            yield
+
+    def is_locked(self) -> bool:
+        """Whether a command is writing the folder."""
+        try:
+            with (self.path / _LOCK).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def write_config(self, settings: Settings) -> None:
+        replace_file(self.path / _ORIGIN, self._fingerprint())
+        replace_file(self.path / _CONFIG, dump_yaml(settings.model_dump(mode="json")))
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        replace_file(self.path / _SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
+
+    def append(self, table: str, columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> None:
+        with (self.path / table).open("a", newline="") as file:
+            writer = csv.DictWriter(file, list(columns), lineterminator="\n")
+            if not file.tell():
+                writer.writeheader()
+            writer.writerows(rows)
+
+    def append_metrics(self, row: Mapping[str, Any]) -> None:
+        with (self.path / METRICS).open("a") as file:
+            print(json.dumps(row), file=file)
+
+    def _fingerprint(self) -> bytes:
+        """Differs for a copy of the folder, and cannot be worked out on another machine."""
+        place = self.path.stat()
+        identity = f"{socket.gethostname()} {os.getuid()} {place.st_ino}"
+        return hashlib.sha256(identity.encode()).hexdigest().encode()

@@ -1,0 +1,176 @@
+"""The settings that every algorithm has. An algorithm's own file adds to them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, JsonValue
+
+from pacecar.core.units import Count, Seconds
+
+Positive = Annotated[Count, Field(gt=0)]
+Natural = Annotated[Count, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+Width = Annotated[int, Field(gt=0, le=16384)]
+
+MAX_SEED = 2**32 - 1
+DEFAULT_ENV = "ALE/Enduro-v5"
+
+
+class Settings(BaseModel):
+    """One flat namespace. The defaults here are the recipe for Atari."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    algorithm: str
+    """A built-in name, or `module:Class`."""
+    env: str = DEFAULT_ENV
+    """A Gymnasium id; `module:Name-v0` imports the module first."""
+    env_kwargs: dict[str, JsonValue] = {}
+    """Keyword arguments for the environment."""
+    steps: Positive | None = None
+    """Stop after this many steps, rounded up to a batch. 10M if `time` is not set either."""
+    time: Annotated[Seconds, Field(gt=0)] | None = None
+    """Stop after training for this long."""
+    seed: int = Field(0, ge=0, le=MAX_SEED)
+    """Drawn at random if not given."""
+    init_from: str | None = None
+    """A run folder whose newest weights this run starts from."""
+
+    serial: bool = False
+    """Run every part in one process, without Ray. The same seed then gives the same run."""
+    actors: Positive = Field(2, le=1024)
+    """Actor processes. Sized from the cores and memory if not given."""
+    envs: Positive = Field(16, le=65536)
+    """Environments in all, shared equally among the actors. 8 an actor if not given."""
+    shards: Positive = Field(2, le=64)
+    """Replay servers. One for every 16 actors, and at least 2, if not given."""
+    rollout: Positive = Field(32, le=16384)
+    """Steps in a chunk. A batch is one chunk for each environment."""
+    max_lag: Natural = Field(2, le=1000)
+    """How many batches the learner may be ahead of the weights that played a step."""
+    replay_memory: ByteSize = ByteSize(2 * 10**9)
+    """Bound on the bytes held by all shards. A quarter of the memory if not given."""
+    learner_threads: Positive = Field(1, le=1024)
+    """Threads for a learner on the CPU. Sized from the cores if not given."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner runs."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the image encoder. `auto` is bfloat16 where the hardware has instructions for it."""
+    metrics_port: int | None = Field(None, ge=1, le=65535)
+    """Serve Prometheus metrics on this loopback port."""
+    checkpoint_every: Seconds = Field(60, gt=0)
+    """Time between checkpoints."""
+    keep_checkpoints: Positive = 3
+    """How many of the newest checkpoints to keep, beside the best."""
+    eval_every: Positive | None = None
+    """Steps between evaluations that run beside training."""
+    eval_games: Positive = Field(10, le=100_000)
+    """Games in each of those evaluations."""
+
+    grayscale: bool = True
+    """Turn images grey."""
+    image_size: int = Field(84, ge=36, le=512)
+    """Images are resized to a square of this side."""
+    frame_stack: int = Field(4, ge=1, le=32)
+    """Frames in an observation."""
+    max_pool: bool = True
+    """Atari: a frame is the maximum of a step's last two screens."""
+    noop_max: int = Field(30, ge=0, le=1000)
+    """Atari: a game starts with a random number of no-op frames, fewer than this."""
+    joystick: bool = False
+    """Atari: actions are a continuous stick and button, in [-1, 1]³."""
+    clip_rewards: bool = True
+    """Learn from rewards clipped to [-1, 1]. Scores are always raw."""
+
+    network: str | None = None
+    """`module:Class` of your own encoder, in place of `channels` and `hidden`."""
+    channels: tuple[Width, ...] = Field((16, 32), min_length=1, max_length=3)
+    """Filters in the 8×8, 4×4 and (if given) 3×3 convolutions."""
+    hidden: tuple[Width, ...] = (256,)
+    """Dense layers of the encoder, which all heads share."""
+    head_hidden: tuple[Width, ...] = ()
+    """Dense layers that each head has to itself."""
+    layer_norm: bool = True
+    """Normalize the encoder's last dense layer."""
+    center_filters: bool = True
+    """Keep the first convolution's filters at zero mean, blind to plain brightness."""
+    normalize_observations: bool = False
+    """Standardize vector observations by their running mean and deviation."""
+    lstm: bool = False
+    """Put an LSTM after the encoder."""
+    lstm_size: Width = 512
+    """Its width."""
+    burn_in: Natural = Field(0, le=1024)
+    """Steps before a chunk that warm the LSTM's stored state."""
+
+    gamma: Fraction = 0.99
+    """Discount."""
+    optimizer: Literal["adam", "rmsprop"] = "adam"
+    """RMSProp is TensorFlow's, with a decay of 0.99."""
+    lr: float = Field(6e-4, gt=0)
+    """Learning rate."""
+    lr_decay: Fraction = 0.5
+    """The share of the run, at its end, over which the rate falls to 0."""
+    max_grad_norm: float = Field(0.5, gt=0)
+    """Gradients are scaled down to this norm."""
+
+    @property
+    def actors_compute_gradients(self) -> bool:
+        """If so, a round is played on one set of weights, and is one chunk and one batch."""
+        return False
+
+    @property
+    def envs_per_actor(self) -> int:
+        return self.envs // self.actors
+
+    @property
+    def round_steps(self) -> int:
+        """A round is what an actor plays on one credit: a chunk in each of its environments."""
+        return self.envs_per_actor * self.rollout
+
+    @property
+    def round_chunks(self) -> int:
+        return 1 if self.actors_compute_gradients else self.envs_per_actor
+
+    @property
+    def batch_rounds(self) -> int:
+        """How many rounds the learner takes for each version of the weights."""
+        return 1 if self.actors_compute_gradients else self.actors
+
+    @property
+    def batch_steps(self) -> int:
+        return self.batch_rounds * self.round_steps
+
+    @property
+    def lag_bound(self) -> int:
+        """`max_lag`, in versions of the weights."""
+        return (self.max_lag + 1) * self.actors // self.batch_rounds - 1
+
+
+class ReplaySettings(Settings):
+    """An algorithm with these settings gets replayed chunks with each fresh batch."""
+
+    replay_ratio: float = Field(2, ge=0, le=4096)
+    """Replayed steps for each new step."""
+    replay_size: Positive = Field(100_000, le=10**9)
+    """Steps that the replay table holds, over all shards."""
+    replay_start: Natural = 2000
+    """Steps to collect before replay begins."""
+
+    @property
+    def priority_exponents(self) -> tuple[float, float] | None:
+        """α and β of prioritized replay, or None for uniform replay."""
+        return None
+
+    def replayed_chunks(self, batch: int) -> int:
+        """How many chunks go with the run's n-th batch. Fractions carry over to the next."""
+        per_batch = self.replay_ratio * self.envs
+        return int((batch + 1) * per_batch) - int(batch * per_batch)
+
+
+def import_paths(settings: dict[str, Any]) -> list[str]:
+    """The code that these settings would import."""
+    named = (str(settings.get(key)) for key in ("algorithm", "env", "network"))
+    return [path for path in named if ":" in path]

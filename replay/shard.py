@@ -1,0 +1,147 @@
+"""One replay shard: tables behind a gRPC service, within a bound on memory."""
+
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NoReturn
+
+import grpc
+import numpy as np
+
+from pacecar.core import rpc
+from pacecar.core.errors import unknown
+from pacecar.replay import replay_pb2 as pb
+from pacecar.replay.replay_pb2_grpc import ReplayServicer, add_ReplayServicer_to_server
+from pacecar.replay.tables import Prioritized, Queue, Stored, Table, TableSpec, Uniform, make_table
+
+MAX_SAMPLE_CHUNKS = 2**16
+MAX_PRIORITY = 1e30
+
+BOOKKEEPING_BYTES = 256
+"""What a chunk costs beyond its own bytes."""
+
+
+def serve(
+    tables: Sequence[TableSpec],
+    max_bytes: int,
+    token: str,
+    seed: int | Sequence[int] | None = None,
+    port: int = 0,
+) -> rpc.Server:
+    """Start a shard on loopback, in threads of this process."""
+    shard = _Shard(tables, max_bytes, np.random.default_rng(seed))
+    return rpc.Server(add_ReplayServicer_to_server, shard, token, port)
+
+
+class _Shard(ReplayServicer):
+    def __init__(self, specs: Sequence[TableSpec], max_bytes: int, rng: np.random.Generator):
+        self._tables = {spec.name: make_table(spec, rng) for spec in specs}
+        self._evictable = [table for table in self._tables.values() if isinstance(table, Uniform)]
+        self._max_bytes = max_bytes
+        self._changed = threading.Condition()
+        self._stored_bytes = self._queued_bytes = self._received_bytes = self._sent_bytes = 0
+
+    def Insert(self, request: pb.InsertRequest, context: grpc.ServicerContext) -> pb.Empty:
+        tables = [self._table(name, context) for name in dict.fromkeys(request.tables)]
+        stored = [Stored(chunk, listings=len(tables)) for chunk in request.chunks]
+        cost = _cost(stored)
+        if not tables:
+            _refuse(context, "an insert must name a table")
+        if cost > self._max_bytes:
+            _refuse(context, f"{cost} bytes can never fit in this shard's {self._max_bytes}")
+        for table in tables:
+            _require_capacity(table, len(stored), context)
+
+        def has_room() -> bool:  # queued chunks cannot be evicted; all others can
+            fits = self._queued_bytes + cost <= self._max_bytes
+            return fits and all(table.can_insert(len(stored)) for table in tables)
+
+        with self._changed:
+            rpc.wait_for(has_room, self._changed, context)
+            self._evict_down_to(self._max_bytes - cost)
+            self._stored_bytes += cost
+            self._received_bytes += sum(len(each.chunk) for each in stored)
+            for table in tables:
+                self._queued_bytes += cost * isinstance(table, Queue)
+                self._release(table.insert(stored, request.rank))
+            self._changed.notify_all()
+        return pb.Empty()
+
+    def Sample(self, request: pb.SampleRequest, context: grpc.ServicerContext) -> pb.SampleReply:
+        table = self._table(request.table, context)
+        if request.count > MAX_SAMPLE_CHUNKS:
+            _refuse(context, f"a sample holds at most {MAX_SAMPLE_CHUNKS} chunks")
+        _require_capacity(table, request.count, context)
+        with self._changed:
+            rpc.wait_for(lambda: table.can_sample(request.count), self._changed, context)
+            draw = table.sample(request.count)
+            self._queued_bytes -= _cost(draw.removed)
+            self._release(draw.removed)
+            chunks = [each.chunk for each in draw.stored]
+            size = sum(map(len, chunks))
+            self._sent_bytes += size
+            self._changed.notify_all()
+        if size > rpc.MAX_MESSAGE_BYTES:
+            _refuse(context, f"a sample holds at most {rpc.MAX_MESSAGE_BYTES} bytes")
+        return pb.SampleReply(chunks=chunks, keys=draw.keys, masses=draw.masses)
+
+    def Prioritize(self, request: pb.PrioritizeRequest, context: grpc.ServicerContext) -> pb.Empty:
+        table = self._table(request.table, context)
+        keys, priorities = np.array(request.keys, np.uint64), np.array(request.priorities)
+        if not isinstance(table, Prioritized):
+            _refuse(context, f"table {request.table!r} has no priorities")
+        if (
+            len(keys) != len(priorities)
+            or not ((priorities > 0) & (priorities <= MAX_PRIORITY)).all()
+        ):
+            _refuse(context, f"each key needs one priority, above 0 and at most {MAX_PRIORITY}")
+        with self._changed:
+            table.prioritize(keys, priorities)
+        return pb.Empty()
+
+    def Describe(self, request: pb.Empty, context: grpc.ServicerContext) -> pb.ShardState:
+        with self._changed:
+            return pb.ShardState(
+                tables={name: _describe(table) for name, table in self._tables.items()},
+                stored_bytes=self._stored_bytes,
+                received_bytes=self._received_bytes,
+                sent_bytes=self._sent_bytes,
+            )
+
+    def _table(self, name: str, context: grpc.ServicerContext) -> Table:
+        if name not in self._tables:
+            context.abort(grpc.StatusCode.NOT_FOUND, str(unknown("table", name[:99], self._tables)))
+        return self._tables[name]
+
+    def _evict_down_to(self, size: int) -> None:
+        while self._stored_bytes > size:
+            self._release(max(self._evictable, key=len).evict(1))
+
+    def _release(self, unlisted: Iterable[Stored]) -> None:
+        for each in unlisted:
+            each.listings -= 1
+            if not each.listings:
+                self._stored_bytes -= _cost([each])
+
+
+def _cost(stored: Iterable[Stored]) -> int:
+    return sum(len(each.chunk) + BOOKKEEPING_BYTES for each in stored)
+
+
+def _describe(table: Table) -> pb.TableState:
+    return pb.TableState(
+        size=len(table),
+        mass=table.mass,
+        inserted=table.inserted,
+        sampled=table.sampled,
+        evicted=table.evicted,
+    )
+
+
+def _require_capacity(table: Table, count: int, context: grpc.ServicerContext) -> None:
+    """Refuse a call that would wait for ever."""
+    if isinstance(table, Queue) and count > table.spec.capacity:
+        _refuse(context, f"queue {table.spec.name!r} holds only {table.spec.capacity} chunks")
+
+
+def _refuse(context: grpc.ServicerContext, reason: str) -> NoReturn:
+    context.abort(grpc.StatusCode.INVALID_ARGUMENT, reason)

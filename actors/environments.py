@@ -11,6 +11,7 @@ from pacecar.actors import catalog
 from pacecar.actors.preprocessing import joystick_to_discrete
 from pacecar.core.settings import Settings
 
+_NO_LIMIT = 2**31 - 1
 _NATIVE_ARGUMENTS = {
     "game",
     "frameskip",
@@ -86,12 +87,15 @@ class NativeAtari:
 
     def __init__(self, spec: EnvSpec, settings: Settings, seeds: Sequence[int]) -> None:
         arguments = {"repeat_action_probability": 0.25, **spec.kwargs}
+        # Its own time limit would end a step early and give a stale last frame.
+        self._frame_limit = arguments.pop("max_num_frames_per_episode", None) or _NO_LIMIT
         if settings.joystick:
             arguments["full_action_space"] = True
         self._env = AtariVectorEnv(
             **arguments,
             num_envs=len(seeds),
             num_threads=1,
+            max_num_frames_per_episode=_NO_LIMIT,
             img_height=settings.image_size,
             img_width=settings.image_size,
             grayscale=settings.grayscale,
@@ -112,7 +116,8 @@ class NativeAtari:
     def step(self, actions: np.ndarray) -> Transition:
         if self._joystick:
             actions = joystick_to_discrete(actions)
-        frames, reward, terminated, truncated, _ = self._env.step(actions)
+        frames, reward, terminated, _, info = self._env.step(actions)
+        truncated = info["episode_frame_number"] >= self._frame_limit
         return Transition(frames[:, 0], reward.astype(np.float64), terminated, truncated)
 
     def close(self) -> None:

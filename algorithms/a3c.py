@@ -70,7 +70,7 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
 
     def learn(self, fresh: Batch, replayed: Batch | None) -> Outcome:
         if self.settings.form == "gradients":
-            metrics = self._apply(fresh)
+            metrics = self._apply_gradient(fresh)
         else:
             metrics = mean_metrics(map(self._update, fresh.minibatches(self.settings.minibatch)))
         metrics["entropy_weight"] = self.steer_entropy(metrics["entropy"])
@@ -127,7 +127,7 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
         self.policy.values.adapt(target)
         return metrics
 
-    def _apply(self, digest: Batch) -> Metrics:
+    def _apply_gradient(self, digest: Batch) -> Metrics:
         (optimizer,) = self.optimizers
         pieces = digest["gradient"][0].split([each.numel() for each in optimizer.parameters])
         norm = optimizer.apply(map(Tensor.view_as, pieces, optimizer.parameters))

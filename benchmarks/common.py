@@ -1,0 +1,38 @@
+"""What the benchmarks share: running the real command, and recording results."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+RESULTS = Path(__file__).parent / "results"
+PACECAR = [sys.executable, "-m", "pacecar"]
+
+
+@contextmanager
+def trained(*options):
+    """Run `pacecar train`, and give its folder."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "run")
+        command = [*PACECAR, "train", *map(str, options), "--out", folder]
+        subprocess.run(command, check=True, stdout=sys.stderr)
+        yield folder
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def evaluated(folder, games):
+    command = [*PACECAR, "eval", folder, "--games", str(games), "--json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def record(name, result, met):
+    """Keep a result under `results/`, and pass on whether it `met` its target."""
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(result | {"target_met": met}) + "\n")
+    print(f"{name}: target {'met' if met else 'MISSED'}", flush=True)
+    return met

@@ -1,5 +1,7 @@
 """Actor-critic with experience replay (Wang et al. 2017), for discrete actions."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from pydantic import Field
@@ -9,7 +11,7 @@ from pacecar.algorithms import losses, returns
 from pacecar.algorithms.base import Metrics, Outcome, mean_metrics
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.distributions import Categorical, Distribution
-from pacecar.algorithms.optimizers import frozen_copy, trail
+from pacecar.algorithms.optimizers import Trail, frozen_copy
 from pacecar.algorithms.stochastic import (
     PAPER,
     VECTOR,
@@ -87,6 +89,10 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
         super().__init__(settings, spaces)
         self.average = frozen_copy(self.policy)
 
+    @cached_property
+    def _update_average(self) -> Trail:
+        return Trail(self.average, self.policy, 1 - self.settings.average_decay)
+
     def learn(self, fresh: Batch, replayed: Batch | None) -> Outcome:
         size = self.settings.minibatch
         metrics = mean_metrics(map(self._update, fresh.minibatches(size)))
@@ -138,7 +144,7 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
         loss, target, metrics = self.loss(batch)
         metrics["grad_norm"] = self.optimizers[0].descend(loss)
         self.policy.values.adapt(target)
-        trail(self.average, self.policy, 1 - self.settings.average_decay)
+        self._update_average()
         return metrics
 
 

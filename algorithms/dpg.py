@@ -12,7 +12,7 @@ from pacecar.algorithms.base import Algorithm, Explorer, Metrics, Outcome, Polic
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.layers import head
 from pacecar.algorithms.noise import HeldNoise
-from pacecar.algorithms.optimizers import Optimizer, frozen_copy, trail
+from pacecar.algorithms.optimizers import Optimizer, Trail, frozen_copy
 from pacecar.core.settings import Fraction, Natural, Positive, ReplaySettings, Weight, Width
 from pacecar.core.spaces import Spaces
 
@@ -128,6 +128,11 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
             Optimizer(policy.actor.parameters(), settings, settings.actor_lr),
         ]
 
+    @cached_property
+    def _update_targets(self) -> Trail:
+        targets = nn.ModuleList([self.target_policy, self.target_critics])
+        return Trail(targets, nn.ModuleList([self.policy, self.critics]), self.settings.tau)
+
     def schedule(self, steps: int) -> None:
         first, last = self.settings.hold_chance
         done = min(1, steps / self.settings.hold_steps)
@@ -201,8 +206,7 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         if critic_optimizer.steps % self.settings.actor_delay == 0:
             metrics["policy_loss"] = self.actor_loss(features.detach())
             actor_optimizer.descend(metrics["policy_loss"])
-            trail(self.target_policy, self.policy, self.settings.tau)
-            trail(self.target_critics, self.critics, self.settings.tau)
+            self._update_targets()
         return metrics
 
 

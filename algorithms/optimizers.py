@@ -6,88 +6,111 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from pacecar.core.settings import Settings
 
 Module = TypeVar("Module", bound=nn.Module)
 
+_EPSILON = 1e-5
+_RMSPROP_DECAY = 0.99
+
 
 class Optimizer:
-    """Clips and applies gradients, at a rate that follows the run's schedule."""
+    """Clips and applies gradients, at a rate that follows the run's schedule.
+
+    It calls torch's fused Adam directly: the optimizer classes take seconds to import their
+    compiler hooks, and on a small network their bookkeeping costs more than the step.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], settings: Settings, lr: float) -> None:
-        self.parameters = list(parameters)
+        self.parameters = [each for each in parameters if each.requires_grad]
         self.steps = 0
         self.decay = 1.0
         """The share of the initial rate that is in force."""
-        self._lr = lr
-        self._max_norm = settings.max_grad_norm
-        self._rule: torch.optim.Optimizer
+        self._lr, self._max_norm = lr, settings.max_grad_norm
         if settings.optimizer == "adam":
-            self._rule = torch.optim.Adam(self.parameters, lr, eps=1e-5, fused=True)
+            self._step = self._adam
+            self._slots = {
+                "mean": [torch.zeros_like(each) for each in self.parameters],
+                "square": [torch.zeros_like(each) for each in self.parameters],
+                "count": [each.new_zeros((), dtype=torch.float32) for each in self.parameters],
+            }
         else:
-            self._rule = _TensorFlowRMSProp(self.parameters, {"lr": lr})
+            self._step = self._rmsprop
+            self._slots = {"square": [torch.ones_like(each) for each in self.parameters]}
 
-    def gradients(self, loss: Tensor) -> tuple[Tensor, ...]:
-        """Of `loss`, with respect to this optimizer's parameters alone."""
-        return torch.autograd.grad(loss, self.parameters, materialize_grads=True)
+    def descend(self, loss: Tensor) -> Tensor:
+        """Take a step on this optimizer's parameters alone. Returns the gradient's norm."""
+        return self.apply(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
 
+    @torch.no_grad()
     def apply(self, gradients: Iterable[Tensor]) -> Tensor:
-        """Take a step. Returns the gradients' norm before clipping."""
-        for parameter, gradient in zip(self.parameters, gradients, strict=True):
-            # The fused step pairs elements by position in memory, so the layouts must agree.
-            if gradient.stride() != parameter.stride():
-                gradient = torch.empty_like(parameter).copy_(gradient)
-            parameter.grad = gradient
-        norm = nn.utils.clip_grad_norm_(self.parameters, self._max_norm, foreach=True)
-        self._rule.param_groups[0]["lr"] = self._lr * self.decay
-        self._rule.step()
+        """Clip the gradients and take a step. Returns their norm before clipping."""
+        # The fused step pairs elements by their place in memory, so the layouts must agree.
+        aligned = [
+            each if each.stride() == parameter.stride() else torch.empty_like(parameter).copy_(each)
+            for each, parameter in zip(gradients, self.parameters, strict=True)
+        ]
+        norm = torch.stack(torch._foreach_norm(aligned)).norm()
+        self._step(aligned, (norm / self._max_norm).clamp(min=1), self._lr * self.decay)
         self.steps += 1
         return norm
 
-    def descend(self, loss: Tensor) -> Tensor:
-        return self.apply(self.gradients(loss))
-
     def state_dict(self) -> dict[str, Tensor]:
-        state = self._rule.state_dict()["state"]
-        named = {
-            f"{i}.{name}": value for i, slots in state.items() for name, value in slots.items()
-        }
-        return named | {"steps": torch.tensor(self.steps)}
+        return self._tensors() | {"steps": torch.tensor(self.steps)}
 
     def load_state_dict(self, saved: dict[str, Tensor]) -> None:
-        self.steps = int(saved.pop("steps"))
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, value in saved.items():
-            index, name = key.split(".")
-            parameter = self.parameters[int(index)]
-            if value.ndim:
-                value = torch.empty_like(parameter).copy_(value)
-            state.setdefault(int(index), {})[name] = value
-        self._rule.load_state_dict(self._rule.state_dict() | {"state": state})
+        self.steps = int(saved["steps"])
+        for name, tensor in self._tensors().items():
+            tensor.copy_(saved[name])
 
+    def _tensors(self) -> dict[str, Tensor]:
+        slots = self._slots.items()
+        return {f"{name}.{i}": each for name, slot in slots for i, each in enumerate(slot)}
 
-class _TensorFlowRMSProp(torch.optim.Optimizer):
-    """Unlike torch's, it has epsilon inside the square root and starts its average at 1."""
+    def _adam(self, gradients: list[Tensor], excess: Tensor, lr: float) -> None:
+        adam(
+            self.parameters,
+            gradients,
+            self._slots["mean"],
+            self._slots["square"],
+            max_exp_avg_sqs=[],
+            state_steps=self._slots["count"],
+            fused=True,
+            grad_scale=excess,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.999,
+            lr=lr,
+            weight_decay=0,
+            eps=_EPSILON,
+            maximize=False,
+        )
 
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        for parameter in group["params"]:
-            state, gradient = self.state[parameter], parameter.grad
-            if not state:
-                state["square"] = torch.ones_like(parameter)
-            square = state["square"].mul_(0.99).addcmul_(gradient, gradient, value=0.01)
-            parameter.addcdiv_(gradient, (square + 1e-5).sqrt_(), value=-group["lr"])
+    def _rmsprop(self, gradients: list[Tensor], excess: Tensor, lr: float) -> None:
+        """TensorFlow's: unlike torch's, epsilon is inside the root and the average starts at 1."""
+        squares = self._slots["square"]
+        for parameter, gradient, square in zip(self.parameters, gradients, squares, strict=True):
+            clipped = gradient / excess
+            square.mul_(_RMSPROP_DECAY).addcmul_(clipped, clipped, value=1 - _RMSPROP_DECAY)
+            parameter.addcdiv_(clipped, (square + _EPSILON).sqrt_(), value=-lr)
 
 
 def frozen_copy(network: Module) -> Module:
     return copy.deepcopy(network).requires_grad_(False)
 
 
-@torch.no_grad()
-def trail(follower: nn.Module, leader: nn.Module, tau: float) -> None:
-    """x̄ ← τx + (1 − τ)x̄ for parameters. Buffers (normalizers, schedules) are copied."""
-    torch._foreach_lerp_(list(follower.parameters()), list(leader.parameters()), tau)
-    if buffers := list(leader.buffers()):
-        torch._foreach_copy_(list(follower.buffers()), buffers)
+class Trail:
+    """Calling it makes x̄ ← τx + (1 − τ)x̄. Buffers (normalizers, schedules) are copied."""
+
+    def __init__(self, follower: nn.Module, leader: nn.Module, tau: float) -> None:
+        self._parameters = list(follower.parameters()), list(leader.parameters())
+        self._buffers = list(zip(follower.buffers(), leader.buffers(), strict=True))
+        self._tau = tau
+
+    @torch.no_grad()
+    def __call__(self) -> None:
+        torch._foreach_lerp_(*self._parameters, self._tau)
+        for following, leading in self._buffers:
+            following.copy_(leading)

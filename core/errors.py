@@ -23,7 +23,9 @@ def explain(error: Exception) -> str:
 def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
     by_spelling = {candidate.lower(): candidate for candidate in valid}
-    nearest = difflib.get_close_matches(name.lower(), by_spelling, n=1, cutoff=0)
+    initials = "".join(word[:1] for word in name.lower().split("_"))  # learning_rate is lr
+    wanted = initials if len(initials) > 1 and initials in by_spelling else name.lower()
+    nearest = difflib.get_close_matches(wanted, by_spelling, n=1, cutoff=0)
     hint = f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
     if 1 < len(by_spelling) <= 6:
         hint += f" (one of {', '.join(by_spelling.values())})"

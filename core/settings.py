@@ -2,7 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, JsonValue
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+)
 
 from pacecar.core.units import Count, Seconds
 
@@ -115,6 +123,16 @@ class Settings(BaseModel):
     """The share of the run, at its end, over which the rate falls to 0."""
     max_grad_norm: float = Field(0.5, gt=0)
     """Gradients are scaled down to this norm."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _switches_are_not_numbers(cls, value: object, info: ValidationInfo) -> object:
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("this setting is not a switch")
+        return value
 
     @property
     def actors_compute_gradients(self) -> bool:

@@ -12,8 +12,6 @@ _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 
 def _count(value: object) -> object:
-    if isinstance(value, bool):
-        raise ValueError("expected a count such as 500, 20k or 10M")
     if not isinstance(value, str):
         return value
     text = value.strip().lower()

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from pacecar.algorithms import losses
 from pacecar.algorithms.distributions import Categorical, Gaussian, MultiCategorical
 from pacecar.algorithms.layers import Moments, ValueHead
-from pacecar.algorithms.optimizers import Optimizer, frozen_copy, trail
+from pacecar.algorithms.optimizers import Optimizer, Trail, frozen_copy
 from pacecar.core.settings import Settings
 
 seeds = st.integers(0, 2**31)
@@ -239,6 +239,17 @@ def test_rmsprop_is_tensorflows():
     assert x.item() == pytest.approx(-0.1 * 3 / math.sqrt(0.99 * 1 + 0.01 * 9 + 1e-5))
 
 
+def test_adam_with_clipping_equals_torchs():
+    ours, theirs = (nn.Parameter(torch.ones(5)) for _ in range(2))
+    optimizer = Optimizer([ours], Settings(algorithm="ppo", max_grad_norm=2), lr=0.1)
+    reference = torch.optim.Adam([theirs], lr=0.1, eps=1e-5)
+    for gradient in torch.randn(10, 5):
+        theirs.grad = gradient.clone()
+        assert_close(optimizer.apply([gradient]), nn.utils.clip_grad_norm_(theirs, 2))
+        reference.step()
+    assert_close(ours, theirs)
+
+
 def test_fused_step_pairs_elements_whatever_their_layout():
     x = nn.Parameter(torch.zeros(2, 3, 4, 4).contiguous(memory_format=torch.channels_last))
     gradient = torch.randn(2, 3, 4, 4).sign()
@@ -251,5 +262,5 @@ def test_soft_update():
     follower = frozen_copy(leader)
     nudge(leader)
     expected = 0.1 * leader.weight + 0.9 * follower.weight
-    trail(follower, leader, 0.1)
+    Trail(follower, leader, 0.1)()
     assert_close(follower.weight, expected)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from pacecar.algorithms import convolutions, threads
 from pacecar.algorithms.layers import Moments, dense, initialized
 from pacecar.core.plugins import import_class
 from pacecar.core.settings import Settings
@@ -35,10 +36,11 @@ class ImageEncoder(Encoder):
         super().__init__(settings, spaces)
         side, _, *colours = spaces.frame_shape
         depth = spaces.stack * (colours[0] if colours else 1)
-        self.convolutions = nn.ModuleList()
+        self._layers: list[nn.Conv2d] = []
         for filters, (kernel, stride) in zip(settings.channels, _KERNELS_AND_STRIDES, strict=False):
-            self.convolutions.append(initialized(nn.Conv2d(depth, filters, kernel, stride)))
+            self._layers.append(initialized(nn.Conv2d(depth, filters, kernel, stride)))
             depth, side = filters, (side - kernel) // stride + 1
+        self.convolutions = nn.ModuleList(self._layers)
         self.convolutions.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         widths = [depth * side * side, *settings.hidden]
         self.dense = dense(widths, settings.layer_norm)
@@ -53,17 +55,29 @@ class ImageEncoder(Encoder):
             self.dense.to(self._dtype)
 
     def forward(self, observations: Tensor) -> Tensor:
+        if self._dtype == torch.float32 and convolutions.suit(observations, self._layers):
+            return threads.by_rows(self._thrifty, observations, list(self.parameters()))
+        return self._direct(observations)
+
+    def _filters(self) -> Tensor:
+        """The first layer's, for pixels from 0 to 255: scaling them is cheaper than the images."""
+        filters = self._layers[0].weight / 255
+        if self._centered:
+            return _CENTERED_GAIN * (filters - filters.mean((1, 2, 3), keepdim=True))
+        return filters
+
+    def _thrifty(self, observations: Tensor) -> Tensor:
+        maps = convolutions.convolve(observations, self._filters(), self._layers)
+        return self.dense(maps.flatten(1))
+
+    def _direct(self, observations: Tensor) -> Tensor:
+        first, *rest = self._layers
         pixels = torch.stack(observations.unbind(1), dim=3).flatten(3)  # channels last, as uint8
         x = pixels.to(self._dtype).permute(0, 3, 1, 2)
-        first, *rest = self.convolutions
-        assert isinstance(first, nn.Conv2d)
-        filters = first.weight / 255  # far fewer numbers than the pixels
-        if self._centered:
-            filters = _CENTERED_GAIN * (filters - filters.mean((1, 2, 3), keepdim=True))
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
-            x = torch.conv2d(x, filters, first.bias, first.stride).relu_()
-            for convolution in rest:
-                x = convolution(x).relu_()
+            x = torch.conv2d(x, self._filters(), first.bias, first.stride).relu_()
+            for layer in rest:
+                x = layer(x).relu_()
             return self.dense(x.permute(0, 2, 3, 1).flatten(1)).float()
 
 

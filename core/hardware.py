@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
 
 def usable_cores(root: Path = Path("/")) -> int:
@@ -36,6 +36,7 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
+        libc.mallopt(_M_TOP_PAD, 2**26)  # the size of a thread's heaps, which then stay too
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

@@ -114,7 +114,7 @@ def _images(env: Env, space: Box, settings: Settings) -> Env:
 
     def image(observation: Any) -> np.ndarray:
         pixels = np.asarray(observation)
-        if (low, high, pixels.dtype) != (0, 255, np.uint8):
+        if pixels.dtype != np.uint8 or (low, high) != (0, 255):
             if not np.isfinite(pixels).all():
                 raise ValueError("the environment gave an observation that is not finite")
             pixels = np.rint((pixels - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)

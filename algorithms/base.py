@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 import torch
@@ -59,7 +59,7 @@ class Algorithm(nn.Module, ABC, Generic[S, P]):
 
     settings_type: ClassVar[type[Settings]]
     """Its defaults are the recipe for Atari."""
-    policy_type: ClassVar[Callable[[Any, Spaces], Any]]
+    policy_type: ClassVar[type[Policy]]
     action_kinds: ClassVar[tuple[ActionKind, ...]]
     vector_recipe: ClassVar[Overrides] = {}
     """How the defaults differ for vector observations."""
@@ -68,7 +68,7 @@ class Algorithm(nn.Module, ABC, Generic[S, P]):
     def __init__(self, settings: S, spaces: Spaces) -> None:
         super().__init__()
         self.settings, self.spaces = settings, spaces
-        self.policy: P = type(self).policy_type(settings, spaces)
+        self.policy = cast(P, self.policy_type(settings, spaces))
 
     @abstractmethod
     def learn(self, fresh: Batch, replayed: Batch | None) -> Outcome:

@@ -37,15 +37,20 @@ def convolve(observations: Tensor, filters: Tensor, layers: Sequence[nn.Conv2d])
     filters = filters.unflatten(1, (observations.shape[1], -1))
     filters = filters.unflatten(4, (2, _BLOCK)).unflatten(3, (2, _BLOCK))
     matrix = filters.permute(3, 5, 1, 4, 6, 2, 0).flatten(0, -2)
-    responses = _BytesTimesMatrix.apply(patches, matrix).add_(first.bias).relu_()
+    responses = _activate(_BytesTimesMatrix.apply(patches, matrix), first)
 
     which = _fold(which[..., None])
     x = responses.index_select(0, which.flatten()).view(*which.shape[:3], -1)
     kernel = _fold(second.weight.permute(2, 3, 0, 1))
-    x = (_winograd(x, kernel) + second.bias).relu_()
+    x = _activate(_winograd(x, kernel), second)
     for layer in rest:
-        x = (_winograd(x, layer.weight.permute(2, 3, 0, 1)) + layer.bias).relu_()
+        x = _activate(_winograd(x, layer.weight.permute(2, 3, 0, 1)), layer)
     return x.permute(2, 0, 1, 3)
+
+
+def _activate(x: Tensor, layer: nn.Conv2d) -> Tensor:
+    assert layer.bias is not None
+    return (x + layer.bias).relu_()
 
 
 def _distinct_patches(observations: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,7 +94,7 @@ class _BytesTimesMatrix(torch.autograd.Function):
         return product
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         (rows,) = context.saved_tensors
         total = gradient.new_zeros(rows.shape[1], gradient.shape[1])
         for piece, own in zip(rows.split(_PIECE), gradient.split(_PIECE), strict=True):

@@ -69,7 +69,7 @@ class DPGPolicy(Policy):
 
     def __init__(self, settings: DPGSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.actor = head(self.torso.width, settings.head_hidden, *spaces.action_sizes, gain=0.01)
+        self.actor = head(self.torso.width, settings.head_hidden, spaces.action_sizes[0], gain=0.01)
         self.hold_chance = nn.Buffer(torch.zeros(()))
 
     def decide(
@@ -141,7 +141,7 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
     def explorer(self, rank: int, rng: np.random.Generator) -> Explorer:
         settings = self.settings
         intensity = np.geomspace(*_INTENSITY_RANGE, settings.envs)[rank :: settings.actors]
-        noise = HeldNoise(intensity, *self.spaces.action_sizes, rng)
+        noise = HeldNoise(intensity, self.spaces.action_sizes[0], rng)
         return lambda action, start: noise(
             action, start, settings.noise, float(self.policy.hold_chance)
         )

@@ -87,5 +87,5 @@ class ValueHead(nn.Module):
         mean, scale = self.moments.mean.clone(), self.scale.clone()
         self.moments.update(targets.flatten())
         weight, bias = self.layers[-1].parameters()
-        weight *= scale / self.scale
+        weight.mul_(scale / self.scale)
         bias.copy_((bias * scale + mean - self.moments.mean) / self.scale)

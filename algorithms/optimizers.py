@@ -105,12 +105,13 @@ class Trail:
     """Calling it makes x̄ ← τx + (1 − τ)x̄. Buffers (normalizers, schedules) are copied."""
 
     def __init__(self, follower: nn.Module, leader: nn.Module, tau: float) -> None:
-        self._parameters = list(follower.parameters()), list(leader.parameters())
+        self._following: list[Tensor] = list(follower.parameters())
+        self._leading: list[Tensor] = list(leader.parameters())
         self._buffers = list(zip(follower.buffers(), leader.buffers(), strict=True))
         self._tau = tau
 
     @torch.no_grad()
     def __call__(self) -> None:
-        torch._foreach_lerp_(*self._parameters, self._tau)
+        torch._foreach_lerp_(self._following, self._leading, self._tau)
         for following, leading in self._buffers:
             following.copy_(leading)

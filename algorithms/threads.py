@@ -27,7 +27,7 @@ def by_rows(network: Network, x: Tensor, parameters: Sequence[Tensor]) -> Tensor
 
 @cache
 def _pool(parts: int, threads_each: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(parts, initializer=torch.set_num_threads, initargs=[threads_each])
+    return ThreadPoolExecutor(parts, initializer=torch.set_num_threads, initargs=(threads_each,))
 
 
 class _ByRows(torch.autograd.Function):
@@ -44,7 +44,7 @@ class _ByRows(torch.autograd.Function):
         return torch.cat(context.outputs)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         def of_part(output: Tensor, own: Tensor) -> tuple[Tensor, ...]:
             return torch.autograd.grad(output, context.parameters, own)
 

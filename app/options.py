@@ -29,7 +29,8 @@ class _Parser(argparse.ArgumentParser):
     def flag(self, name: str, metavar: str | None, meaning: str, **arguments: Any) -> None:
         """An option that takes a value, or a switch if it has no `metavar`."""
         kind: dict[str, Any] = {"metavar": metavar} if metavar else {"action": "store_true"}
-        self.add_argument(name, help=meaning, **({"default": None} | kind | arguments))
+        arguments.setdefault("default", None)
+        self.add_argument(name, help=meaning, **kind, **arguments)
         self.flags.append(name)
 
     def error(self, message: str) -> NoReturn:

@@ -98,7 +98,7 @@ class RayCrew:
 
         def host(threads: int = 1, gpus: int = 0) -> Any:
             options = remote.options(num_cpus=0, num_gpus=gpus, scheduling_strategy=here)
-            handle = options.remote(sys.path, threads)
+            handle: Any = options.remote(sys.path, threads)
             stack.callback(ray.kill, handle)
             return handle
 

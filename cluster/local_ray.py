@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 from pacecar.cluster.scratch import scratch_folder
@@ -49,7 +50,8 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         temporary = stack.enter_context(scratch_folder(Path("/tmp")))
         stack.callback(ray.shutdown, wait_for_processes=True)
         on_terminate = signal.getsignal(signal.SIGTERM)
-        with patch.multiple(Node, **dict.fromkeys(_UNWANTED, lambda *_, **__: None)):
+        skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
+        with patch.multiple(Node, **skipped):
             ray.init(
                 address="local",
                 num_cpus=workers,  # Ray starts this many processes ahead, all at once

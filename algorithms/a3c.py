@@ -47,11 +47,10 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
     action_kinds = ("Discrete", "MultiDiscrete", "Box", "unbounded Box")
     vector_recipe = {
         **VECTOR,
-        "max_lag": 1,
-        "lr": 1e-3,
-        "trace_lambda": 0.95,
+        "rollout": 64,  # long returns, since one pass leaves the critic far behind the policy
+        "trace_lambda": 1,
+        "lr": 2e-3,
         "advantage_floor": None,
-        "entropy_weight": 0.001,
     }
     presets = {
         "paper": {

@@ -65,7 +65,14 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
     settings_type = ACERSettings
     policy_type = ACERPolicy
     action_kinds = ("Discrete",)
-    vector_recipe = {**VECTOR, "max_lag": 1, "lr": 1e-3, "replay_size": 20_000}
+    vector_recipe = {
+        **VECTOR,
+        "rollout": 40,
+        "trace_lambda": 1,
+        "minibatch": 80,
+        "lr": 3e-3,
+        "replay_size": 20_000,
+    }
     presets = {
         "paper": {
             **PAPER,

@@ -63,8 +63,8 @@ class Moments(nn.Module):
 class ValueHead(nn.Module):
     """Values in the rewards' units, from layers that work at the scale of 1.
 
-    `adapt` tracks the scale of the targets without changing the outputs (PopArt, van Hasselt et
-    al. 2016). Losses divide errors by `scale`, so the same settings suit any size of reward.
+    `adapt` tracks the mean and deviation of the targets, which the layers then need not learn.
+    Losses divide errors by `scale`, so the same settings suit any size of reward.
     """
 
     def __init__(self, features: int, hidden: Sequence[int], outputs: int, adaptive: bool) -> None:
@@ -80,12 +80,6 @@ class ValueHead(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         return torch.addcmul(self.moments.mean, self.layers(features), self.scale)
 
-    @torch.no_grad()
     def adapt(self, targets: Tensor) -> None:
-        if not self._adaptive:
-            return
-        mean, scale = self.moments.mean.clone(), self.scale.clone()
-        self.moments.update(targets.flatten())
-        weight, bias = self.layers[-1].parameters()
-        weight.mul_(scale / self.scale)
-        bias.copy_((bias * scale + mean - self.moments.mean) / self.scale)
+        if self._adaptive:
+            self.moments.update(targets.flatten())

@@ -56,10 +56,7 @@ class PPO(StochasticAlgorithm[PPOSettings, PPOPolicy]):
         "rollout": 64,
         "epochs": 6,
         "minibatch": 256,
-        "max_lag": 1,
-        "lr": 1e-3,
         "trace_lambda": 0.95,
-        "entropy_weight": 0,
         "advantage_floor": 1e-8,
     }
     presets = {

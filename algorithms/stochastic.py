@@ -30,6 +30,10 @@ VECTOR: Overrides = {
     "entropy_target": None,
     "normalize_observations": True,
     "normalize_values": True,
+    "entropy_weight": 0.001,
+    "max_lag": 1,
+    "lr": 1e-3,
+    "lr_decay": 1,
 }
 
 

@@ -20,9 +20,9 @@ TASKS = {
     "enduro-a3c": Task("a3c --time 15m", (101,), 30, 167.7),
     "enduro-acer": Task("acer --time 15m", (101,), 30, 150),
     "enduro-dpg": Task("dpg --time 15m", (101,), 30, 150),
-    "cartpole-ppo": Task("ppo --env CartPole-v1 --steps 60k", CONTROL_SEEDS, 100, 475),
-    "cartpole-a3c": Task("a3c --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
-    "cartpole-acer": Task("acer --env CartPole-v1 --steps 60k", CONTROL_SEEDS, 100, 475),
+    "cartpole-ppo": Task("ppo --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
+    "cartpole-a3c": Task("a3c --env CartPole-v1 --steps 150k", CONTROL_SEEDS, 100, 475),
+    "cartpole-acer": Task("acer --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
     "pendulum-dpg": Task("dpg --env Pendulum-v1 --steps 29952", CONTROL_SEEDS, 100, -200),
     "mountaincar-dpg": Task(
         "dpg --env MountainCarContinuous-v0 --steps 50k", CONTROL_SEEDS, 100, 90

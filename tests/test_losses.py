@@ -224,12 +224,11 @@ def test_moments_are_those_of_all_samples():
     assert_close((moments.std, moments.mean), torch.std_mean(everything, 0, correction=0))
 
 
-def test_rescaling_values_keeps_their_outputs():
+def test_values_take_on_the_scale_of_their_targets():
     head, features = ValueHead(4, [8], 3, adaptive=True), torch.randn(5, 4)
     before = head(features)
-    head.adapt(20 + 7 * torch.randn(1000))
-    assert head.scale == pytest.approx(7, rel=0.1)
-    assert_close(head(features), before, atol=1e-4, rtol=0)
+    head.adapt(torch.tensor([13.0, 27.0]))
+    assert_close(head(features), 20 + 7 * before)
 
 
 def test_rmsprop_is_tensorflows():

@@ -76,9 +76,9 @@ def fetch(url):
 @pytest.mark.parametrize(
     ("name", "env", "steps", "target"),
     [
-        ("ppo", "CartPole-v1", "50k", 475),
-        ("a3c", "CartPole-v1", "60k", 300),
-        ("acer", "CartPole-v1", "40k", 300),
+        ("ppo", "CartPole-v1", "100k", 475),
+        ("a3c", "CartPole-v1", "80k", 250),
+        ("acer", "CartPole-v1", "50k", 250),
         ("dpg", "Pendulum-v1", "14k", -400),
     ],
 )

@@ -49,8 +49,8 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
         **VECTOR,
         "rollout": 64,  # long returns, since one pass leaves the critic far behind the policy
         "trace_lambda": 1,
-        "lr": 2e-3,
-        "advantage_floor": None,
+        "minibatch": 256,
+        "lr": 3e-3,
     }
     presets = {
         "paper": {

@@ -67,11 +67,11 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
     action_kinds = ("Discrete",)
     vector_recipe = {
         **VECTOR,
-        "rollout": 40,
+        "rollout": 64,
         "trace_lambda": 1,
-        "minibatch": 80,
+        "minibatch": 128,
         "lr": 3e-3,
-        "replay_size": 20_000,
+        "replay_size": 10_000,
     }
     presets = {
         "paper": {

@@ -69,7 +69,9 @@ class DPGPolicy(Policy):
 
     def __init__(self, settings: DPGSettings, spaces: Spaces) -> None:
         super().__init__(settings, spaces)
-        self.actor = head(self.torso.width, settings.head_hidden, spaces.action_sizes[0], gain=0.01)
+        self.actor = head(
+            self.torso.width, settings.head_hidden, spaces.action_sizes[0], 0.01, nn.ReLU
+        )
         self.hold_chance = nn.Buffer(torch.zeros(()))
 
     def decide(
@@ -82,7 +84,7 @@ class Critic(nn.Module):
     def __init__(self, features: int, settings: DPGSettings, spaces: Spaces) -> None:
         super().__init__()
         (dimensions,) = spaces.action_sizes
-        self.q = head(features + dimensions, settings.head_hidden, 1, gain=0.1)
+        self.q = head(features + dimensions, settings.head_hidden, 1, 0.1, nn.ReLU)
         # A few action inputs would otherwise be lost among hundreds of features.
         self._action_gain = max(1, (features / dimensions) ** 0.5 / 2)
 

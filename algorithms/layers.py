@@ -19,19 +19,29 @@ def initialized(layer: Layer, gain: float = RELU_GAIN) -> Layer:
     return layer
 
 
-def dense(widths: Sequence[int], layer_norm: bool = False) -> nn.Sequential:
-    """ReLU layers from each width to the next. `layer_norm` goes before the last ReLU."""
+def dense(
+    widths: Sequence[int], layer_norm: bool = False, activation: type[nn.Module] = nn.ReLU
+) -> nn.Sequential:
+    """Layers from each width to the next. `layer_norm` goes before the last activation."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
-        layers.extend([initialized(nn.Linear(inputs, outputs)), nn.ReLU(inplace=True)])
+        layers.extend([initialized(nn.Linear(inputs, outputs)), activation()])
     if layer_norm and len(layers):
         layers.insert(-1, nn.LayerNorm(widths[-1]))
     return layers
 
 
-def head(inputs: int, hidden: Sequence[int], outputs: int, gain: float) -> nn.Sequential:
+def head(
+    inputs: int,
+    hidden: Sequence[int],
+    outputs: int,
+    gain: float,
+    activation: type[nn.Module] = nn.Tanh,
+) -> nn.Sequential:
+    """With tanh a step moves a policy far less than with ReLU, whose outputs share one sign."""
     widths = [inputs, *hidden]
-    return dense(widths).append(initialized(nn.Linear(widths[-1], outputs), gain))
+    layers = dense(widths, activation=activation)
+    return layers.append(initialized(nn.Linear(widths[-1], outputs), gain))
 
 
 class Moments(nn.Module):

@@ -22,6 +22,7 @@ _ENVIRONMENT = {
     "RAY_AUTH_TOKEN": _TOKEN,
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would reinstall the project
+    "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long its agents outlive a `kill -9`
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
 }

@@ -76,8 +76,8 @@ def fetch(url):
 @pytest.mark.parametrize(
     ("name", "env", "steps", "target"),
     [
-        ("ppo", "CartPole-v1", "100k", 475),
-        ("a3c", "CartPole-v1", "80k", 250),
+        ("ppo", "CartPole-v1", "60k", 475),
+        ("a3c", "CartPole-v1", "60k", 250),
         ("acer", "CartPole-v1", "50k", 250),
         ("dpg", "Pendulum-v1", "14k", -400),
     ],
@@ -227,6 +227,6 @@ def test_a_script_trains_twice_on_its_own_environment_with_gradients_from_actors
     result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     run = pacecar.Run(result.stdout.strip())
-    assert run.summary["updates"] == run.summary["steps_learned"] / 128 > 16
+    assert run.summary["updates"] == run.summary["steps_learned"] / 512 > 4
     assert {game["score"] for game in run.episodes} == {7}
     assert ",10,7.0,0.0," in (run.path / "evaluations.csv").read_text()

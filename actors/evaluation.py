@@ -2,7 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,6 +51,11 @@ class Evaluation:
         return self.statistics() | lists
 
 
+def game_seeds(seed: int, games: int) -> list[int]:
+    """From a stream that no actor uses, so that a policy is not judged on its training games."""
+    return environment_seeds((seed, 0, 0, 0, 1), games)
+
+
 def evaluate(
     policy: Policy,
     settings: Settings,
@@ -65,7 +70,7 @@ def evaluate(
     Threads run in parallel wherever the work is native code: the Atari emulator and the network.
     """
     results, cancelled = [_Result() for _ in range(games)], threading.Event()
-    seeds = environment_seeds([seed], games)
+    seeds = game_seeds(seed, games)
 
     def play_share(thread: int) -> None:
         waiting = list(zip(seeds, results, strict=True))[thread::threads]
@@ -91,7 +96,7 @@ class _Result:
 class _Game:
     env: Environments
     result: _Result
-    stack: list[np.ndarray] = field(default_factory=list)
+    stack: list[np.ndarray]
 
     @classmethod
     def begin(cls, settings: Settings, seed: int, result: _Result) -> "_Game":

@@ -21,7 +21,7 @@ from pacecar.algorithms.stochastic import (
     StochasticSettings,
 )
 from pacecar.core.chunk import Chunks
-from pacecar.core.settings import Positive
+from pacecar.core.settings import Positive, Weight
 
 _METRIC = "metric/"
 
@@ -31,7 +31,7 @@ class A3CSettings(StochasticSettings):
     """What actors send. `gradients` is the original form, with an update for each round."""
     vtrace: bool = True
     """Correct for lag. It changes nothing in the `gradients` form, where there is none to see."""
-    advantage_floor: float | None = 0.25
+    advantage_floor: Weight | None = 0.25
     """If set, advantages are standardized, with at least this for their deviation."""
 
     rollout: Positive = 16

@@ -85,7 +85,7 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
             "replay_start": 16 * 1000,
             "burn_in": 0,
             "trace_lambda": 1,
-            "value_weight": 0.25,  # 0.5 on half the squared error
+            "lr_decay": 1,
             "optimizer": "rmsprop",
             "lr": 7e-4,
             "max_grad_norm": 10,

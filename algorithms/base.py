@@ -22,13 +22,6 @@ Overrides = Mapping[str, Any]
 Explorer = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From the policy's actions, and which games have just started, to the actions to play."""
 
-NATURE_CNN: Overrides = {
-    "channels": (32, 64, 64),
-    "hidden": (512,),
-    "layer_norm": False,
-    "center_filters": False,
-}
-
 
 class Policy(nn.Module, ABC):
     """All that acting needs. Its parameters and buffers are what the learner broadcasts."""

@@ -83,7 +83,7 @@ def _odd_numbers(count: int) -> Tensor:
 
 
 class _BytesTimesMatrix(torch.autograd.Function):
-    """Converts the bytes piece by piece, in both passes, so that the floats never leave the cache."""
+    """Converts the bytes piece by piece, in both passes, so that the floats stay in the cache."""
 
     @staticmethod
     def forward(context: Any, rows: Tensor, matrix: Tensor) -> Tensor:
@@ -122,10 +122,11 @@ def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:
 
 
 @cache
+@torch.inference_mode(False)  # an actor may be the first to ask, and the learner the next
 def _transforms(side: int, kernel: int) -> tuple[Tensor, Tensor, Tensor]:
     """Toom-Cook: a convolution is a product of polynomials, known from its values at some points.
 
-    The points are spread evenly over the projective line, which keeps the matrices well conditioned.
+    The points lie evenly on the projective line, which keeps the matrices well conditioned.
     """
     angles = torch.arange(side, dtype=torch.float64)[:, None] * math.pi / side
 

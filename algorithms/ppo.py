@@ -43,6 +43,7 @@ _ORIGINAL = {
     "max_lag": 0,
     "lr": 2.5e-4,
     "trace_lambda": 0.95,
+    "value_weight": 0.5,
     "advantage_floor": 1e-8,
 }
 
@@ -66,7 +67,6 @@ class PPO(StochasticAlgorithm[PPOSettings, PPOPolicy]):
             "clip": 0.1,
             "clip_decay": True,
             "lr_decay": 1,
-            "value_weight": 0.5,
         },
         "paper": {**PAPER, **_ORIGINAL},
     }

@@ -6,10 +6,10 @@ from typing import TypeVar
 import torch
 from torch import Generator, Tensor, nn
 
-from pacecar.algorithms.base import NATURE_CNN, Algorithm, Overrides, Policy
+from pacecar.algorithms.base import Algorithm, Overrides, Policy
 from pacecar.algorithms.distributions import CategoricalHead, Distribution, GaussianHead
 from pacecar.algorithms.layers import ValueHead
-from pacecar.core.settings import Fraction, Positive, Settings, Weight
+from pacecar.core.settings import NATURE_CNN, Fraction, Positive, Settings, Weight
 from pacecar.core.spaces import Spaces
 
 _STEERING_PER_STEP = 1e-4  # change in the log of the entropy weight, for an error of one nat

@@ -12,7 +12,7 @@ from pacecar import algorithms, sizing
 from pacecar.actors import catalog
 from pacecar.core.errors import InputError, unknown
 from pacecar.core.files import parse_yaml
-from pacecar.core.settings import MAX_SEED, Settings
+from pacecar.core.settings import MAX_SEED, NATURE_CNN, Settings
 from pacecar.core.spaces import Spaces
 
 MAX_CONFIG_BYTES = 2**20
@@ -58,7 +58,10 @@ def resolve(
     draft = validate(kind.settings_type, chosen, origins)
     observations = catalog.observation_kind(catalog.find_spec(draft.env, draft.env_kwargs))
     recipe = {k: v for k, v in _RECIPES[observations].items() if k in type(draft).model_fields}
-    recipe |= kind.vector_recipe if observations == "vector" else {}
+    if observations == "vector":
+        recipe |= kind.vector_recipe
+    elif draft.lstm:
+        recipe |= {key: NATURE_CNN[key] for key in ("channels", "hidden")}  # the paper's network
     recipe["seed"] = secrets.randbelow(MAX_SEED)
     values = recipe | draft.model_dump(exclude_unset=True)
     if not (draft.steps or draft.time):

@@ -73,7 +73,8 @@ def check(settings: Settings, spaces: Spaces) -> None:
 
     # Rounds go to the shards in turn, and a batch cannot start until all of its rounds are in.
     rounds = chunks_in_flight(settings) // settings.round_chunks
-    queued = math.ceil(rounds / settings.shards) * settings.envs_per_actor * chunk
+    worst = 2 * chunk  # if every step ends a game, each adds a last frame and a first
+    queued = math.ceil(rounds / settings.shards) * settings.envs_per_actor * worst
     if queued * settings.shards > settings.replay_memory:
         raise InputError(
             f"replay_memory ({_mb(settings.replay_memory)}) may not hold the chunks in flight "

@@ -30,9 +30,13 @@ def evaluated(folder, games):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
-def record(name, result, met):
-    """Keep a result under `results/`, and pass on whether it `met` its target."""
+def record(name, result):
     RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(result | {"target_met": met}) + "\n")
+    (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+
+
+def judge(name, result, met):
+    """Record a result, and pass on whether it `met` its target."""
+    record(name, result | {"target_met": met})
     print(f"{name}: target {'met' if met else 'MISSED'}", flush=True)
     return met

@@ -12,7 +12,7 @@ import urllib.request
 from contextlib import suppress
 
 import psutil
-from common import PACECAR, record
+from common import PACECAR, judge
 from prometheus_client.parser import text_string_to_metric_families
 
 
@@ -53,4 +53,4 @@ if __name__ == "__main__":
     runs = {options: measure(*options.split()) for options in ("ppo", "ppo --preset sb3")}
     print(runs)
     met = all(run["first_update_seconds"] < 15 and run["peak_gb"] < 3 for run in runs.values())
-    sys.exit(not record("footprint", {"runs": runs}, met))
+    sys.exit(not judge("footprint", {"runs": runs}, met))

@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import NamedTuple
 
-from common import evaluated, record, summary, trained
+from common import evaluated, judge, summary, trained
 
 
 class Task(NamedTuple):
@@ -42,7 +42,7 @@ def measure(name):
         print(f"{name}, seed {seed}: {evaluation['mean']:.1f} (target {task.target})", flush=True)
     result = {"options": task.options, "target": task.target, "runs": runs}
     result |= {key: totals[key] for key in ("hardware", "versions")}
-    return record(name, result, all(run["mean"] > task.target for run in runs))
+    return judge(name, result, all(run["mean"] > task.target for run in runs))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from common import record, summary, trained
+from common import judge, summary, trained
 
 TARGET = 2.5
 
@@ -59,7 +59,7 @@ def main():
         "versions": runs["pacecar"][0]["versions"],
         "peer_versions": runs["sb3, one process"][0]["versions"],
     }
-    return record("throughput", result, ratios["pacecar"] >= TARGET)
+    return judge("throughput", result, ratios["pacecar"] >= TARGET)
 
 
 if __name__ == "__main__":

@@ -8,16 +8,16 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
-from typing import Any
+from typing import Any, Protocol
 
 from pacecar.cluster.control_pb2_grpc import add_ControlServicer_to_server
 from pacecar.cluster.coordinator import Coordinator
-from pacecar.cluster.crews import Crew, hire
 from pacecar.cluster.job import Job, Start
 from pacecar.cluster.journal import Journal, Totals
 from pacecar.cluster.metrics import Endpoint
 from pacecar.cluster.pace import Progress
 from pacecar.cluster.scratch import scratch_folder, shared_memory
+from pacecar.cluster.serial_crew import SerialCrew
 from pacecar.core import hardware, rpc
 from pacecar.core.errors import RunError
 from pacecar.core.run_folder import Run
@@ -32,6 +32,16 @@ _ACTORS_GRACE_SECONDS = 2  # to finish their rounds and close their environments
 _SAVE_GRACE_SECONDS = 20  # for the learner to save after another part has failed
 
 _PACKAGES = ("pacecar", "torch", "ray", "gymnasium", "ale-py", "numpy", "grpcio")
+
+
+class Crew(Protocol):
+    """The roles of a run, however they are placed."""
+
+    shards: list[str]
+    """Their addresses."""
+
+    def work(self, seconds: float) -> set[str]:
+        """Let about that long pass. Returns who is still at work; raises RunError if one fails."""
 
 
 def drive(
@@ -64,7 +74,7 @@ def drive(
         stack.callback(control.close)
         weights = stack.enter_context(scratch_folder(shared_memory())) / "weights"
         job = Job(settings, spaces, totals.steps, weights, control.address, token)
-        crew = stack.enter_context(hire(job, start, coordinator))
+        crew = _hire(job, start, coordinator, stack)
         if endpoint:
             endpoint.journal = journal
             endpoint.replay = stack.enter_context(closing(ReplayClient(crew.shards, token)))
@@ -74,6 +84,14 @@ def drive(
         state = "interrupted" if interrupted.is_set() else "finished"
     if interrupted.is_set():
         raise KeyboardInterrupt(f"saved {totals.steps:,} steps in {run.path}")
+
+
+def _hire(job: Job, start: Start | None, coordinator: Coordinator, stack: ExitStack) -> Crew:
+    if job.settings.serial:
+        return SerialCrew(job, start, coordinator, stack)
+    from pacecar.cluster.ray_crew import RayCrew  # a serial run needs no Ray
+
+    return RayCrew(job, start, stack)
 
 
 def _supervise(

@@ -58,7 +58,8 @@ class Journal:
         self.lags: Counter[int] = Counter()
         self.metrics: dict[str, float] = {}
         self.evaluation: dict[str, float] = {}
-        self._recent: deque[float] = deque(maxlen=RECENT_GAMES)
+        earlier = [game["score"] for game in run.episodes] if totals.games else []
+        self._recent: deque[float] = deque(earlier, maxlen=RECENT_GAMES)
         self._began: float | None = None
         self._ended: float | None = None
         self._first_update: float | None = None

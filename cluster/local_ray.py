@@ -11,6 +11,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._raylet import Config
+
 from pacecar.cluster.scratch import scratch_folder
 
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
@@ -21,11 +26,13 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": _TOKEN,
     "RAY_DISABLE_DOCKER_CPU_WARNING": "1",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would reinstall the project
-    "RAY_gcs_rpc_server_reconnect_timeout_s": "5",  # how long its agents outlive a `kill -9`
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
 }
+
+# Ray reads these on import, which the user's program may have done already. Under `uv run`, the
+# second would have every worker install the project again.
+_CONSTANTS: dict[str, Any] = {"ENABLE_RAY_CLUSTER": False, "RAY_ENABLE_UV_RUN_RUNTIME_ENV": False}
 
 # The API server asks cloud metadata addresses which cloud it is on, even with the dashboard and
 # usage statistics off, and no option stops it. The other two cost start-up time and memory.
@@ -37,16 +44,13 @@ _OBJECT_STORE_BYTES = 80 * 2**20  # Ray's minimum; data travels through the shar
 @contextmanager
 def local_ray(workers: int, gpus: int) -> Iterator[None]:
     """Start Ray for the block, unless the program already has one."""
+    if ray.is_initialized():
+        yield
+        return
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, _ENVIRONMENT))
-        import ray  # it reads some of those variables on import
-        from ray._private.node import Node
-
-        if ray.is_initialized():
-            stack.close()
-            yield
-            return
-
+        stack.enter_context(patch.multiple(ray_constants, **_CONSTANTS))
+        Config.initialize("")  # its native side, too, has read the environment on import
         # Socket paths have a short limit, which TMPDIR may use up.
         temporary = stack.enter_context(scratch_folder(Path("/tmp")))
         stack.callback(ray.shutdown, wait_for_processes=True)

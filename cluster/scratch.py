@@ -1,20 +1,24 @@
 """Temporary folders that go away however this process ends."""
 
+import shutil
 import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# `read` returns when its input closes, which the kernel sees to even after `kill -9`. Orphaned
-# workers may write for a moment longer, so unless told that all is quiet it sweeps again.
-_JANITOR = 'read quiet; rm -rf "$0"; [ "$quiet" ] || { sleep 5; rm -rf "$0"; }'
+import psutil
+
+# `read` fails when its input closes without a line, which the kernel sees to after `kill -9`.
+_JANITOR = 'read dismissed || exec "$@"'
 
 
 @contextmanager
 def scratch_folder(parent: Path) -> Iterator[Path]:
     folder = tempfile.mkdtemp(prefix="pacecar-", dir=parent)
-    command = ["sh", "-c", _JANITOR, folder]
+    command = ["sh", "-c", _JANITOR, "janitor", sys.executable, "-P", __file__, folder]
     quiet = subprocess.DEVNULL
     janitor = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
@@ -22,9 +26,25 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
     try:
         yield Path(folder)
     finally:
-        janitor.communicate(b"yes\n")
+        shutil.rmtree(folder, ignore_errors=True)
+        janitor.communicate(b"\n")
 
 
 def shared_memory() -> Path:
     """Where files live in memory on Linux. Elsewhere the page cache does nearly as well."""
     return Path("/dev/shm") if Path("/dev/shm").is_dir() else Path(tempfile.gettempdir())
+
+
+def _sweep(folder: Path) -> None:
+    """Ray's workers die with the driver, but its agents, which log here, linger for a minute."""
+    time.sleep(2)
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_ray = process.name().startswith("ray::")
+            if is_ray and any(folder in Path(file.path).parents for file in process.open_files()):
+                process.kill()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _sweep(Path(sys.argv[1]).resolve())

@@ -23,6 +23,13 @@ Width = Annotated[int, Field(gt=0, le=16384)]
 MAX_SEED = 2**32 - 1
 DEFAULT_ENV = "ALE/Enduro-v5"
 
+NATURE_CNN: dict[str, Any] = {
+    "channels": (32, 64, 64),
+    "hidden": (512,),
+    "layer_norm": False,
+    "center_filters": False,
+}
+
 
 class Settings(BaseModel):
     """One flat namespace. The defaults here are the recipe for Atari."""

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from pacecar.actors import catalog
 from pacecar.actors.actor import Actor
 from pacecar.actors.environments import NativeAtari, Plain, environment_seeds, make_environments
-from pacecar.actors.evaluation import Evaluation, evaluate
+from pacecar.actors.evaluation import Evaluation, evaluate, game_seeds
 from pacecar.actors.preprocessing import joystick_to_discrete
 from pacecar.algorithms.batch import Batch
 from pacecar.core import chunk
@@ -161,14 +161,14 @@ def test_joystick_directions():
 
 def test_neighbouring_actors_and_runs_share_no_seed():
     seeds = [environment_seeds((run, rank, 0), 8) for run in range(4) for rank in range(4)]
-    assert len(np.unique(seeds)) == 128
+    assert len(np.unique([*seeds, game_seeds(0, 8)])) == 17 * 8
 
 
 def test_evaluation_plays_the_first_games_started_to_their_end():
     ppo = build("ppo", **noise("ppo"))
     evaluation = evaluate(ppo.policy, ppo.settings, ppo.spaces, games=70, seed=3, threads=2)
     for seed, score, length in zip(
-        environment_seeds([3], 70), evaluation.scores, evaluation.lengths, strict=True
+        game_seeds(3, 70), evaluation.scores, evaluation.lengths, strict=True
     ):
         env = gym.wrappers.RecordEpisodeStatistics(gym.make("toys:Noise-v0"))
         _, info = env.reset(seed=seed)

@@ -43,3 +43,9 @@ def test_patches_that_differ_in_one_bit_stay_distinct():
     patches, which = convolutions._distinct_patches(images)
     assert len(patches) == 2 * 256 + 1
     assert torch.equal(patches[which[0, 0]].sum(1), images.sum((1, 2, 3)))
+
+
+def test_an_actor_with_many_environments_and_the_learner_share_a_process():
+    convolutions._transforms.cache_clear()
+    ppo = build("ppo", **noise("ppo", "grey"), envs=128, rollout=2)
+    assert ppo.learn(*played(ppo), None).metrics["grad_norm"] > 0

@@ -159,6 +159,11 @@ def test_later_layers_win():
     assert settings.env_kwargs == {"mode": 0, "frameskip": 3}
 
 
+def test_lstm_gives_the_papers_network():
+    settings, _ = resolve("dpg", lstm=True)
+    assert (settings.channels, settings.hidden, settings.lstm_size) == ((32, 64, 64), (512,), 512)
+
+
 def test_the_sb3_preset_does_stable_baselines_work():
     settings, spaces = resolve("ppo", "sb3")
     work = (settings.envs, settings.rollout, settings.epochs, settings.minibatch, settings.max_lag)

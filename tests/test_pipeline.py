@@ -13,12 +13,14 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 from helpers import PACECAR, command, eventually, free_port
 from prometheus_client.parser import text_string_to_metric_families
 
 import pacecar
+from pacecar.core import rpc
 
 ENDLESS = ["train", "ppo", "--env", "CartPole-v1", "--steps", "1B", "--actors", "2", "--out", "run"]
 
@@ -47,7 +49,9 @@ class Background:
         eventually(updated)
         self.family = [self.process, *self.process.children(recursive=True)]
         lines = [" ".join(each.cmdline()) for each in self.family]
-        self.scratch = {Path(p) for line in lines for p in re.findall(r"/[\w/]+/pacecar-\w+", line)}
+        self.scratch = {
+            Path(p) for line in lines for p in re.findall(r"(?:/tmp|/dev/shm)/pacecar-\w+", line)
+        }
         assert {path.parent.name for path in self.scratch} >= {"tmp", "shm"}
 
     def leftovers(self):
@@ -63,8 +67,9 @@ def background(words, **streams):
         yield started
     finally:
         for each in {started.process, *started.family}:
-            if each.is_running() and each.name() != "sh":  # the janitors end by themselves
-                each.kill()
+            with suppress(psutil.Error):  # the janitors end by themselves
+                if "scratch.py" not in " ".join(each.cmdline()):
+                    each.kill()
 
 
 def fetch(url):
@@ -93,7 +98,8 @@ def test_classic_control_is_learned(name, env, steps, target):
 def test_enduro_trains_quietly_without_lag_and_contacts_no_other_host():
     small = ["--set", "rollout=8", "--steps", "192", "--out", "run"]
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-o", "trace", "-e", "connect,sendto,bind"]
-    words = [*trace * bool(shutil.which("strace")), *PACECAR, "train", "ppo", "--preset", "sb3"]
+    program = [sys.executable, "-c", "import ray, pacecar.__main__"]  # Ray's defaults load first
+    words = [*trace * bool(shutil.which("strace")), *program, "train", "ppo", "--preset", "sb3"]
     result = subprocess.run([*words, *small], capture_output=True, text=True, check=True)
     assert pacecar.Run("run").summary.items() >= {"steps": 192, "max_lag": 0}.items()
     for line in result.stderr.splitlines():
@@ -133,6 +139,14 @@ def test_a_live_run_is_private_and_observable_and_ctrl_c_saves_and_leaves_nothin
         ]
         assert {c.laddr.ip.removeprefix("::ffff:") for c in sockets} == {"127.0.0.1"}
         assert json.loads(command("status", "run", "--json").stdout)["state"] == "running"
+        (gcs,) = (each for each in live.family if each.name() == "gcs_server")
+        (ray_port,) = (c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN")
+        with (
+            rpc.connect(f"127.0.0.1:{ray_port}") as channel,
+            pytest.raises(grpc.RpcError) as refusal,
+        ):
+            channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=30)
+        assert refusal.value.code() == grpc.StatusCode.UNAUTHENTICATED
 
         families = text_string_to_metric_families(fetch(f"http://127.0.0.1:{port}/metrics"))
         served = {family.name: family.samples for family in families}
@@ -210,14 +224,17 @@ def test_an_environment_that_raises_ends_the_run_with_its_traceback():
 
 
 SCRIPT = """
-import gymnasium as gym, pacecar, toys
+import gymnasium as gym, pacecar, ray, toys
+from pacecar.cluster.local_ray import local_ray
 
 class Mine(toys.Constant):
     pass
 
 gym.register("Mine-v0", Mine, max_episode_steps=7)
 first = pacecar.train("a3c", env="Mine-v0", form="gradients", steps=2000, eval_every=1000, actors=2)
-pacecar.resume(first, time="1s", shards=1)
+with local_ray(workers=1, gpus=0):  # as if the program had started a Ray of its own
+    pacecar.resume(first, time="1s", shards=1)
+    assert ray.is_initialized()
 print(first.path)
 """
 

@@ -8,7 +8,7 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.envs.registration import EnvSpec
 
 from pacecar.actors import catalog
-from pacecar.actors.preprocessing import joystick_to_discrete
+from pacecar.actors.joystick import Joystick
 from pacecar.core.settings import Settings
 
 _NO_LIMIT = 2**31 - 1
@@ -106,7 +106,7 @@ class NativeAtari:
             use_fire_reset=False,
         )
         self._seeds: np.ndarray | None = np.array(seeds)
-        self._joystick = settings.joystick
+        self._joystick = Joystick(self._env.ale.get_action_set()) if settings.joystick else None
 
     def reset(self, which: np.ndarray) -> np.ndarray:
         seeds, self._seeds = self._seeds, None
@@ -115,7 +115,7 @@ class NativeAtari:
 
     def step(self, actions: np.ndarray) -> Transition:
         if self._joystick:
-            actions = joystick_to_discrete(actions)
+            actions = self._joystick(actions)
         frames, reward, terminated, _, info = self._env.step(actions)
         truncated = info["episode_frame_number"] >= self._frame_limit
         return Transition(frames[:, 0], reward.astype(np.float64), terminated, truncated)

@@ -10,7 +10,7 @@ from pacecar.core.spaces import Spaces
 class Player:
     def __init__(self, policy: Policy, spaces: Spaces, games: int, seed: int | None) -> None:
         """Without a seed the player is greedy."""
-        self._policy, self._spaces = policy, spaces
+        self._policy, self._spaces = policy.eval(), spaces
         self._generator = None if seed is None else torch.Generator().manual_seed(seed)
         self.state = np.zeros((games, *policy.torso.state_shape), np.float32)
         self.previous_action = spaces.no_action(games)

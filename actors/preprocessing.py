@@ -5,9 +5,9 @@ from typing import Any, SupportsFloat
 import cv2
 import gymnasium as gym
 import numpy as np
-from ale_py import AtariEnv
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
+from pacecar.actors.joystick import Joystick
 from pacecar.core.errors import InputError
 from pacecar.core.settings import Settings
 from pacecar.core.spaces import ActionKind
@@ -18,13 +18,6 @@ Step = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 MAX_VECTOR_SIZE = 2**16
 
 _MIN_IMAGE_SIDE = 16
-_STICK_THRESHOLD = 1 / 3
-_JOYSTICK = np.array(
-    [
-        [[AtariEnv.map_action_idx(x, y, fire).value for fire in (False, True)] for y in (-1, 0, 1)]
-        for x in (-1, 0, 1)
-    ]
-)
 
 cv2.setNumThreads(0)  # the frames are small, and the cores are taken
 
@@ -50,14 +43,9 @@ def action_kind(space: gym.Space[Any]) -> tuple[ActionKind, tuple[int, ...]]:
     )
 
 
-def joystick_to_discrete(action: np.ndarray) -> np.ndarray:
-    """From (x, y, button) in [-1, 1]³ to an index into Atari's full set of actions."""
-    x, y = np.digitize(action[..., :2], (-_STICK_THRESHOLD, _STICK_THRESHOLD)).T
-    return _JOYSTICK[x, y, (action[..., 2] > 0).astype(int)]
-
-
 def joystick(env: Env) -> Env:
-    return gym.wrappers.TransformAction(env, joystick_to_discrete, Box(-1, 1, (3,)))
+    stick = Joystick(env.get_wrapper_attr("ale").getLegalActionSet())
+    return gym.wrappers.TransformAction(env, stick, Box(-1, 1, (3,)))
 
 
 def standard_actions(env: Env) -> Env:
@@ -70,7 +58,9 @@ def standard_actions(env: Env) -> Env:
     if isinstance(space, MultiDiscrete):
         firsts = space.start
         return gym.wrappers.TransformAction(
-            env, lambda a: firsts + np.reshape(a, firsts.shape), MultiDiscrete(list(sizes))
+            env,
+            lambda a: firsts + np.reshape(a, firsts.shape).astype(firsts.dtype),
+            MultiDiscrete(list(sizes)),
         )
     assert isinstance(space, Box)
     low, high, dtype = space.low, space.high, space.dtype

@@ -114,7 +114,7 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
         if self.settings.form == "trajectories":
             return played
         loss, target, metrics = self.loss(Batch.of(played))
-        gradients = torch.autograd.grad(loss, [*self.policy.parameters()], materialize_grads=True)
+        gradients = self.optimizers[0].gradients(loss)
         fields = {_METRIC + name: value for name, value in metrics.items()}
         fields |= {"target": target, "gradient": torch.cat([each.flatten() for each in gradients])}
         rows = {name: field.detach().numpy()[np.newaxis] for name, field in fields.items()}

@@ -41,8 +41,12 @@ class Optimizer:
             self._slots = {"square": [torch.ones_like(each) for each in self.parameters]}
 
     def descend(self, loss: Tensor) -> Tensor:
-        """Take a step on this optimizer's parameters alone. Returns the gradient's norm."""
-        return self.apply(torch.autograd.grad(loss, self.parameters, materialize_grads=True))
+        """Take a step down `loss`. Returns the gradient's norm."""
+        return self.apply(self.gradients(loss))
+
+    def gradients(self, loss: Tensor) -> tuple[Tensor, ...]:
+        """With respect to this optimizer's parameters alone."""
+        return torch.autograd.grad(loss, self.parameters, materialize_grads=True)
 
     @torch.no_grad()
     def apply(self, gradients: Iterable[Tensor]) -> Tensor:
@@ -98,7 +102,7 @@ class Optimizer:
 
 
 def frozen_copy(network: Module) -> Module:
-    return copy.deepcopy(network).requires_grad_(False)
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 class Trail:

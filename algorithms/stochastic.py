@@ -91,6 +91,8 @@ P = TypeVar("P", bound=ActorCritic)
 
 class StochasticAlgorithm(Algorithm[S, P]):
     def schedule(self, steps: int) -> None:
+        if not steps:  # the networks may be another run's
+            self.policy.entropy_weight.fill_(self.settings.entropy_weight)
         if isinstance(self.policy.actions, CategoricalHead):
             first, last = self.settings.persistence
             done = min(1, steps / self.settings.persistence_steps)

@@ -1,6 +1,7 @@
 """Training from Python. The command line calls these too."""
 
 import itertools
+import math
 import os
 import re
 import time as clock
@@ -86,51 +87,53 @@ def resume(
         raise InputError(f"{fixed[0]} cannot change on resume; only {', '.join(_RESUMABLE)} can")
 
     schema = algorithms.find(saved["algorithm"]).settings_type
-    kept = {key: value for key, value in saved.items() if key not in sizing.SIZED}
-    if (
-        "actors" in settings
-        and saved["envs"] % configuration.validate(schema, kept | settings).actors
-    ):
-        del kept["envs"]
-    asked = configuration.validate(schema, kept | {"metrics_port": None} | settings)
-    values = asked.model_dump(exclude_unset=True) | _horizon(asked, set(settings), run.summary)
-    resolved, spaces = configuration.complete(schema, values, checkpoint.manifest.spaces.pixels)
-    return _sit(run, resolved, spaces, Start(checkpoint, resumes=True), started, quiet)
+    summary, kept = run.summary, saved | {"metrics_port": None}
+    if "device" in settings or not sizing.is_this_machine(summary["hardware"]):
+        kept = {key: value for key, value in kept.items() if key not in sizing.SIZED}
+    asked = configuration.validate(schema, kept | settings)
+    if "actors" in settings and asked.envs % asked.actors:
+        settings.setdefault("envs", math.ceil(asked.envs / asked.actors) * asked.actors)
 
-
-def _horizon(asked: Settings, told: set[str], summary: dict[str, Any]) -> dict[str, Any]:
-    """The run's `steps` and `time`, both as totals. A limit that has been reached is lifted."""
+    # The run's ends are totals, and one that has been reached is lifted.
     done, trained = summary["steps"], summary["training_seconds"]
     steps = asked.steps if asked.steps and asked.steps > done else None
-    if "steps" in told and not steps:
+    if "steps" in settings and not steps:
         raise InputError(f"the run already has {done:,} steps; --steps is the new total")
-    time = None
-    if asked.time and "time" in told:
-        time = trained + asked.time
-    elif asked.time and "steps" not in told and asked.time > trained and (steps or not asked.steps):
-        time = asked.time
-    if not (steps or time):
+    time_limit = trained + asked.time if asked.time and "time" in settings else None
+    ends = {"steps": steps, "time": None if steps else _time_horizon(saved, trained, time_limit)}
+
+    values = kept | settings | ends
+    resolved, spaces = configuration.complete(schema, values, checkpoint.manifest.spaces.pixels)
+    return _sit(run, resolved, spaces, Start(checkpoint, True, time_limit), started, quiet)
+
+
+def _time_horizon(saved: dict[str, Any], trained: float, time_limit: float | None) -> float:
+    """For a run with no steps left to reach. A short sitting does not bring its end forward."""
+    horizon = max(0 if saved["steps"] else saved["time"], time_limit or 0)
+    if horizon <= trained:
         raise InputError("the run has finished; give --steps or --time to extend it")
-    return {"steps": steps, "time": time}
+    return horizon
 
 
 def _sit(
     run: Run, settings: Settings, spaces: Spaces, start: Start | None, started: float, quiet: bool
 ) -> Run:
-    if start or settings.network:
-        _rehearse(settings, spaces, start)
+    _rehearse(settings, spaces, start)
     with display(run, settings, quiet) as show:
         drive(run, settings, spaces, start, started, show)
     return run
 
 
 def _rehearse(settings: Settings, spaces: Spaces, start: Start | None) -> None:
-    """Find out now whether the network can be built, and whether the weights fit it."""
+    """Find out now whether the network can be built and sent, and whether the weights fit it."""
     with torch.random.fork_rng(devices=[]):
-        learner = Learner(algorithms.build(settings, spaces), devices.CPU)
+        algorithm = algorithms.build(settings, spaces)
+    sizing.check_weights(settings, sum(each.nbytes for each in algorithm.parameters()))
     if start:
         try:
-            learner.adopt(start.checkpoint.policy, start.checkpoint.training)
+            Learner(algorithm, devices.CPU).adopt(
+                start.checkpoint.policy, start.checkpoint.training
+            )
         except RuntimeError as error:
             reason = str(error).splitlines()[1].strip()
             raise InputError(f"the saved weights do not fit this run's network: {reason}") from None

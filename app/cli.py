@@ -11,7 +11,7 @@ from typing import Any
 
 import pacecar
 from pacecar import options
-from pacecar.core.errors import InputError, RunError
+from pacecar.core.errors import InputError, RunError, tell
 
 _STARTED = time.monotonic()
 
@@ -24,13 +24,13 @@ def main(argv: list[str] | None = None) -> int:
         commands = {"train": _train, "resume": _resume, "eval": _eval, "status": _status}
         commands[arguments.command](arguments)
     except InputError as error:
-        print(f"pacecar: {error}", file=sys.stderr)
+        tell(f"pacecar: {error}")
         return 2
     except (RunError, OSError) as error:
-        print(f"pacecar: {error}", file=sys.stderr)
+        tell(f"pacecar: {error}")
         return 1
     except KeyboardInterrupt as interrupt:
-        print(f"pacecar: interrupted{f'; {interrupt}' if interrupt.args else ''}", file=sys.stderr)
+        tell(f"pacecar: interrupted{f'; {interrupt}' if interrupt.args else ''}")
         return 130
     return 0
 

@@ -12,7 +12,7 @@ from pacecar import algorithms, sizing
 from pacecar.actors import catalog
 from pacecar.core.errors import InputError, unknown
 from pacecar.core.files import parse_yaml
-from pacecar.core.settings import MAX_SEED, NATURE_CNN, Settings
+from pacecar.core.settings import MAX_SEED, NATURE_CNN, Settings, import_paths
 from pacecar.core.spaces import Spaces
 
 MAX_CONFIG_BYTES = 2**20
@@ -75,6 +75,9 @@ def complete(
     """Size what is left open from this machine, and check that the whole can run on it."""
     sized = sizing.fill(validate(schema, values), pixels) | values
     settings = validate(schema, sized, origins)
+    for path in import_paths(dict(settings)):
+        if path.startswith("__main__:") and not settings.serial:
+            raise InputError(f"other processes cannot import {path!r}; move it into a module")
     spaces = catalog.find_spaces(settings)
     if spaces.action_kind not in algorithms.find(settings.algorithm).action_kinds:
         fitting = [

@@ -10,6 +10,7 @@ from rich import progress as rich
 from rich.console import Console
 
 from pacecar.cluster.pace import Progress
+from pacecar.core.errors import tell
 from pacecar.core.run_folder import Run
 from pacecar.core.settings import Settings
 from pacecar.core.units import format_duration
@@ -73,14 +74,14 @@ def _lines(title: str) -> Iterator[Callable[[Progress], None]]:
     def show(progress: Progress) -> None:
         nonlocal latest, printed
         if latest is None:
-            print(title, file=sys.stderr)
+            tell(title)
         latest = progress
         if progress.steps_per_second and time.monotonic() - printed >= _LINE_SECONDS:
-            print(describe(progress), file=sys.stderr)
+            tell(describe(progress))
             printed = time.monotonic()
 
     try:
         yield show
     finally:
         if latest:
-            print(describe(latest), file=sys.stderr)
+            tell(describe(latest))

@@ -91,6 +91,24 @@ def check(settings: Settings, spaces: Spaces) -> None:
         )
 
 
+def check_weights(settings: Settings, size: int) -> None:
+    """Refuse a network of `size` bytes that could not be saved, or whose gradient not be sent."""
+    if 3 * size > MAX_MESSAGE_BYTES:  # Adam keeps two numbers for each weight
+        raise InputError(
+            f"a checkpoint of {_mb(3 * size)} exceeds {_mb(MAX_MESSAGE_BYTES)}; "
+            "lower image_size, channels or hidden"
+        )
+    room = min(MAX_CHUNK_BYTES, settings.replay_memory // settings.shards)
+    if settings.actors_compute_gradients and size > room:
+        raise InputError(f"a gradient of {_mb(size)} does not fit in a shard's {_mb(room)}")
+
+
+def is_this_machine(recorded: dict[str, Any]) -> bool:
+    """Whether sizes that suited the `hardware` of a summary suit here too."""
+    here = hardware.usable_cores(), hardware.usable_memory()
+    return (recorded["cores"], recorded["memory_bytes"]) == here
+
+
 def _chunk_bytes(settings: Settings, spaces: Spaces) -> int:
     """Uncompressed, for a chunk in which no game ends."""
     steps = settings.rollout + (settings.burn_in if settings.lstm else 0) + spaces.stack

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpacecar/cluster/control.proto\x12\x0fpacecar.control\"\x07\n\x05\x45mpty\"5\n\x04Game\x12\r\n\x05score\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"\xa3\x01\n\x05Round\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12$\n\x05games\x18\x02 \x03(\x0b\x32\x15.pacecar.control.Game\x12\x34\n\x07seconds\x18\x03 \x03(\x0b\x32#.pacecar.control.Round.SecondsEntry\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"&\n\x06\x43redit\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0e\n\x06ticket\x18\x02 \x01(\x04\"8\n\x05\x43laim\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0f\n\x07tickets\x18\x02 \x03(\x04\x12\x10\n\x08progress\x18\x03 \x01(\x01\"\x8d\x02\n\x06Lesson\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\x16\n\x0ereplayed_steps\x18\x02 \x01(\x04\x12\x0c\n\x04lags\x18\x03 \x03(\r\x12\x35\n\x07metrics\x18\x04 \x03(\x0b\x32$.pacecar.control.Lesson.MetricsEntry\x12\x35\n\x07seconds\x18\x05 \x03(\x0b\x32$.pacecar.control.Lesson.SecondsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"$\n\x06Orders\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0c\n\x04save\x18\x02 \x01(\x08\",\n\x08Snapshot\x12\x0e\n\x06policy\x18\x01 \x01(\x0c\x12\x10\n\x08training\x18\x02 \x01(\x0c\"\x93\x01\n\nEvaluation\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x39\n\x07results\x18\x03 \x03(\x0b\x32(.pacecar.control.Evaluation.ResultsEntry\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\x85\x04\n\x07\x43ontrol\x12\x38\n\x05\x42\x65gin\x12\x17.pacecar.control.Lesson\x1a\x16.pacecar.control.Empty\x12\x39\n\x07\x44\x65liver\x12\x16.pacecar.control.Round\x1a\x16.pacecar.control.Empty\x12>\n\x0b\x41waitCredit\x12\x16.pacecar.control.Empty\x1a\x17.pacecar.control.Credit\x12<\n\nAwaitBatch\x12\x16.pacecar.control.Empty\x1a\x16.pacecar.control.Claim\x12;\n\x07\x41\x64vance\x12\x17.pacecar.control.Lesson\x1a\x17.pacecar.control.Orders\x12\x39\n\x04Save\x12\x19.pacecar.control.Snapshot\x1a\x16.pacecar.control.Empty\x12\x46\n\x0f\x41waitEvaluation\x12\x16.pacecar.control.Empty\x1a\x1b.pacecar.control.Evaluation\x12G\n\x10RecordEvaluation\x12\x1b.pacecar.control.Evaluation\x1a\x16.pacecar.control.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpacecar/cluster/control.proto\x12\x0fpacecar.control\"\x07\n\x05\x45mpty\"5\n\x04Game\x12\r\n\x05score\x18\x01 \x01(\x01\x12\x0e\n\x06length\x18\x02 \x01(\x04\x12\x0e\n\x06offset\x18\x03 \x01(\x04\"\xa3\x01\n\x05Round\x12\x0e\n\x06ticket\x18\x01 \x01(\x04\x12$\n\x05games\x18\x02 \x03(\x0b\x32\x15.pacecar.control.Game\x12\x34\n\x07seconds\x18\x03 \x03(\x0b\x32#.pacecar.control.Round.SecondsEntry\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"&\n\x06\x43redit\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0e\n\x06ticket\x18\x02 \x01(\x04\"8\n\x05\x43laim\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0f\n\x07tickets\x18\x02 \x03(\x04\x12\x10\n\x08progress\x18\x03 \x01(\x01\"*\n\x08Standing\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\r\n\x05steps\x18\x02 \x01(\x04\"\x8d\x02\n\x06Lesson\x12\x0f\n\x07updates\x18\x01 \x01(\x04\x12\x16\n\x0ereplayed_steps\x18\x02 \x01(\x04\x12\x0c\n\x04lags\x18\x03 \x03(\r\x12\x35\n\x07metrics\x18\x04 \x03(\x0b\x32$.pacecar.control.Lesson.MetricsEntry\x12\x35\n\x07seconds\x18\x05 \x03(\x0b\x32$.pacecar.control.Lesson.SecondsEntry\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a.\n\x0cSecondsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"$\n\x06Orders\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0c\n\x04save\x18\x02 \x01(\x08\",\n\x08Snapshot\x12\x0e\n\x06policy\x18\x01 \x01(\x0c\x12\x10\n\x08training\x18\x02 \x01(\x0c\"\x93\x01\n\nEvaluation\x12\x0c\n\x04stop\x18\x01 \x01(\x08\x12\x0c\n\x04step\x18\x02 \x01(\x04\x12\x39\n\x07results\x18\x03 \x03(\x0b\x32(.pacecar.control.Evaluation.ResultsEntry\x1a.\n\x0cResultsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\x87\x04\n\x07\x43ontrol\x12:\n\x05\x42\x65gin\x12\x19.pacecar.control.Standing\x1a\x16.pacecar.control.Empty\x12\x39\n\x07\x44\x65liver\x12\x16.pacecar.control.Round\x1a\x16.pacecar.control.Empty\x12>\n\x0b\x41waitCredit\x12\x16.pacecar.control.Empty\x1a\x17.pacecar.control.Credit\x12<\n\nAwaitBatch\x12\x16.pacecar.control.Empty\x1a\x16.pacecar.control.Claim\x12;\n\x07\x41\x64vance\x12\x17.pacecar.control.Lesson\x1a\x17.pacecar.control.Orders\x12\x39\n\x04Save\x12\x19.pacecar.control.Snapshot\x1a\x16.pacecar.control.Empty\x12\x46\n\x0f\x41waitEvaluation\x12\x16.pacecar.control.Empty\x1a\x1b.pacecar.control.Evaluation\x12G\n\x10RecordEvaluation\x12\x1b.pacecar.control.Evaluation\x1a\x16.pacecar.control.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -51,20 +51,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREDIT']._serialized_end=318
   _globals['_CLAIM']._serialized_start=320
   _globals['_CLAIM']._serialized_end=376
-  _globals['_LESSON']._serialized_start=379
-  _globals['_LESSON']._serialized_end=648
-  _globals['_LESSON_METRICSENTRY']._serialized_start=554
-  _globals['_LESSON_METRICSENTRY']._serialized_end=600
+  _globals['_STANDING']._serialized_start=378
+  _globals['_STANDING']._serialized_end=420
+  _globals['_LESSON']._serialized_start=423
+  _globals['_LESSON']._serialized_end=692
+  _globals['_LESSON_METRICSENTRY']._serialized_start=598
+  _globals['_LESSON_METRICSENTRY']._serialized_end=644
   _globals['_LESSON_SECONDSENTRY']._serialized_start=232
   _globals['_LESSON_SECONDSENTRY']._serialized_end=278
-  _globals['_ORDERS']._serialized_start=650
-  _globals['_ORDERS']._serialized_end=686
-  _globals['_SNAPSHOT']._serialized_start=688
-  _globals['_SNAPSHOT']._serialized_end=732
-  _globals['_EVALUATION']._serialized_start=735
-  _globals['_EVALUATION']._serialized_end=882
-  _globals['_EVALUATION_RESULTSENTRY']._serialized_start=836
-  _globals['_EVALUATION_RESULTSENTRY']._serialized_end=882
-  _globals['_CONTROL']._serialized_start=885
-  _globals['_CONTROL']._serialized_end=1402
+  _globals['_ORDERS']._serialized_start=694
+  _globals['_ORDERS']._serialized_end=730
+  _globals['_SNAPSHOT']._serialized_start=732
+  _globals['_SNAPSHOT']._serialized_end=776
+  _globals['_EVALUATION']._serialized_start=779
+  _globals['_EVALUATION']._serialized_end=926
+  _globals['_EVALUATION_RESULTSENTRY']._serialized_start=880
+  _globals['_EVALUATION_RESULTSENTRY']._serialized_end=926
+  _globals['_CONTROL']._serialized_start=929
+  _globals['_CONTROL']._serialized_end=1448
 # @@protoc_insertion_point(module_scope)

@@ -36,7 +36,7 @@ class ControlStub:
         """
         self.Begin = channel.unary_unary(
                 '/pacecar.control.Control/Begin',
-                request_serializer=pacecar_dot_cluster_dot_control__pb2.Lesson.SerializeToString,
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Standing.SerializeToString,
                 response_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
                 _registered_method=True)
         self.Deliver = channel.unary_unary(
@@ -138,7 +138,7 @@ def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Begin': grpc.unary_unary_rpc_method_handler(
                     servicer.Begin,
-                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Lesson.FromString,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Standing.FromString,
                     response_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
             ),
             'Deliver': grpc.unary_unary_rpc_method_handler(
@@ -202,7 +202,7 @@ class Control:
             request,
             target,
             '/pacecar.control.Control/Begin',
-            pacecar_dot_cluster_dot_control__pb2.Lesson.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Standing.SerializeToString,
             pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
             options,
             channel_credentials,

@@ -31,7 +31,7 @@ class ControlStub:
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ControlAsyncStub: ...
-    Begin: _grpc.UnaryUnaryMultiCallable[_control_pb2.Lesson, _control_pb2.Empty]
+    Begin: _grpc.UnaryUnaryMultiCallable[_control_pb2.Standing, _control_pb2.Empty]
     """Reports that the learner has published its first weights."""
     Deliver: _grpc.UnaryUnaryMultiCallable[_control_pb2.Round, _control_pb2.Empty]
     """Reports an actor's round, which is in a shard by now."""
@@ -49,7 +49,7 @@ class ControlStub:
 @_typing.type_check_only
 class ControlAsyncStub(ControlStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
-    Begin: _aio.UnaryUnaryMultiCallable[_control_pb2.Lesson, _control_pb2.Empty]  # type: ignore[assignment]
+    Begin: _aio.UnaryUnaryMultiCallable[_control_pb2.Standing, _control_pb2.Empty]  # type: ignore[assignment]
     """Reports that the learner has published its first weights."""
     Deliver: _aio.UnaryUnaryMultiCallable[_control_pb2.Round, _control_pb2.Empty]  # type: ignore[assignment]
     """Reports an actor's round, which is in a shard by now."""
@@ -68,7 +68,7 @@ class ControlServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def Begin(
         self,
-        request: _control_pb2.Lesson,
+        request: _control_pb2.Standing,
         context: _ServicerContext,
     ) -> _typing.Union[_control_pb2.Empty, _abc.Awaitable[_control_pb2.Empty]]:
         """Reports that the learner has published its first weights."""

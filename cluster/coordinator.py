@@ -36,7 +36,7 @@ class Coordinator(ControlServicer):
 
     @property
     def out_of_time(self) -> bool:
-        return self._journal.training_seconds >= (self._settings.time or math.inf)
+        return self._journal.training_seconds >= (self._journal.pace.time_limit or math.inf)
 
     @property
     def evaluation_due(self) -> bool:
@@ -47,9 +47,9 @@ class Coordinator(ControlServicer):
     def _learned_steps(self) -> int:
         return self._first_step + self._budget.version * self._settings.batch_steps
 
-    def Begin(self, request: pb.Lesson, context: Context) -> pb.Empty:
+    def Begin(self, request: pb.Standing, context: Context) -> pb.Empty:
         with self._changed:
-            self._journal.begin(request.updates)
+            self._journal.begin(request)
             self._begun = True
             self._changed.notify_all()
         return pb.Empty()

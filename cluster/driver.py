@@ -15,7 +15,7 @@ from pacecar.cluster.coordinator import Coordinator
 from pacecar.cluster.job import Job, Start
 from pacecar.cluster.journal import Journal, Totals
 from pacecar.cluster.metrics import Endpoint
-from pacecar.cluster.pace import Progress
+from pacecar.cluster.pace import Pace, Progress
 from pacecar.cluster.scratch import scratch_folder, shared_memory
 from pacecar.cluster.serial_crew import SerialCrew
 from pacecar.core import hardware, rpc
@@ -63,7 +63,8 @@ def drive(
             run.require_vacant()
         interrupted = stack.enter_context(_interruptions())
         totals = Totals.of(run.summary) if resumes else Totals()
-        journal = Journal(run, settings, spaces, totals, started, _machine(settings))
+        pace = Pace(settings, (start and start.time_limit) or settings.time)
+        journal = Journal(run, settings, spaces, totals, pace, started, _machine(settings))
         run.write_config(settings)
         journal.write("running")
 
@@ -131,7 +132,7 @@ def _wait_for(crew: Crew, role: str, seconds: float) -> None:
 
 @contextmanager
 def _interruptions() -> Iterator[threading.Event]:
-    """Ctrl-C and SIGTERM ask for an orderly stop. A later Ctrl-C does not wait for it."""
+    """Ctrl-C, SIGTERM and a closed terminal ask for an orderly stop. A later Ctrl-C insists."""
     interrupted, first = threading.Event(), 0.0
 
     def handle(number: int, frame: object) -> None:
@@ -144,7 +145,8 @@ def _interruptions() -> Iterator[threading.Event]:
 
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            hangs_up = signal.getsignal(signal.SIGHUP) == signal.SIG_DFL  # not under nohup
+            for number in (signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * hangs_up):
                 stack.callback(signal.signal, number, signal.signal(number, handle))
         yield interrupted
 

@@ -18,6 +18,8 @@ class Start:
     checkpoint: Checkpoint
     resumes: bool
     """Whether the run goes on from it, rather than taking only its networks."""
+    time_limit: float | None = None
+    """The run's training seconds at which this sitting ends, if before the run does."""
 
 
 @dataclass(frozen=True)

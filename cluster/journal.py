@@ -47,6 +47,7 @@ class Journal:
         settings: Settings,
         spaces: Spaces,
         totals: Totals,
+        pace: Pace,
         started: float,
         machine: dict[str, Any],
     ) -> None:
@@ -54,7 +55,7 @@ class Journal:
         self._run, self._settings, self._spaces, self._machine = run, settings, spaces, machine
         self.lock = threading.RLock()
         self.totals, self._before, self._started = totals, dataclasses.replace(totals), started
-        self.pace = Pace(settings)
+        self.pace = pace
         self.lags: Counter[int] = Counter()
         self.metrics: dict[str, float] = {}
         self.evaluation: dict[str, float] = {}
@@ -82,8 +83,9 @@ class Journal:
         with self.lock:
             return fmean(self._recent) if self._recent else None
 
-    def begin(self, updates: int) -> None:
-        self._began, self.totals.updates = time.monotonic(), updates
+    def begin(self, standing: pb.Standing) -> None:
+        self._began = time.monotonic()
+        self.totals.updates, self.totals.steps_learned = standing.updates, standing.steps
 
     def end(self) -> None:
         self._ended = self._ended or time.monotonic()

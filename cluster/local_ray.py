@@ -7,12 +7,13 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._raylet import Config
 
@@ -56,7 +57,9 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         stack.callback(ray.shutdown, wait_for_processes=True)
         on_terminate = signal.getsignal(signal.SIGTERM)
         skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
-        with patch.multiple(Node, **skipped):
+        # In the driver's process group, Ray would get its SIGTERM too, and die before the save.
+        apart = partial(services.ConsolePopen, process_group=0)
+        with patch.multiple(Node, **skipped), patch.object(services, "ConsolePopen", apart):
             ray.init(
                 address="local",
                 num_cpus=workers,  # Ray starts this many processes ahead, all at once

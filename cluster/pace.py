@@ -23,8 +23,10 @@ class Progress:
 
 
 class Pace:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, time_limit: float | None) -> None:
         self._settings = settings
+        self.time_limit = time_limit
+        """The run's training seconds at which this sitting ends."""
         self.times: Times = defaultdict(float)
         """Seconds by role and activity, summed over the role's processes."""
         self._first: tuple[float, int] | None = None
@@ -76,9 +78,9 @@ class Pace:
         if settings.steps:
             fractions.append(steps / settings.steps)
             left += [(settings.steps - steps) / rate] if rate else []
-        if settings.time:
-            fractions.append(training_seconds / settings.time)
-            left.append(settings.time - training_seconds)
+        if self.time_limit:
+            fractions.append(training_seconds / self.time_limit)
+            left.append(self.time_limit - training_seconds)
         return Progress(
             steps,
             rate,

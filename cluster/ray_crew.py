@@ -6,6 +6,7 @@ from typing import Any
 
 import cloudpickle
 import ray
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pacecar.actors import catalog
@@ -47,8 +48,7 @@ class RayCrew:
         ]
         self.shards = ray.get(serving)
         self._tasks = {each.hold.remote(): f"shard {n}" for n, each in enumerate(shards)}
-        # The driver's own program may have registered the environment.
-        spec = None if ":" in settings.env else catalog.find_spec(settings.env, {})
+        spec = _own_registration(settings.env)
         for name, (role, *arguments) in parts.items():
             pickled = cloudpickle.dumps((role, spec, job.with_shards(self.shards), *arguments))
             self._tasks[hosts[name].play.remote(pickled)] = name
@@ -63,3 +63,13 @@ class RayCrew:
             if failure:
                 raise RunError(f"{name} failed: {failure}")
         return set(self._tasks.values())
+
+
+def _own_registration(env: str) -> EnvSpec | None:
+    """The driver's program may have registered the environment, and may even define it."""
+    if ":" in env:
+        return None
+    spec = catalog.find_spec(env, {})
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        spec.entry_point = load_env_creator(spec.entry_point)  # pickled by value
+    return spec

@@ -111,7 +111,8 @@ class LearnerRole(Role):
         self._meals = self._fetch() if job.settings.serial else prefetch(self._fetch())
         self._version = 0
         broadcast.publish(job.weights, self._version, self._learner.policy_weights())
-        self._control.Begin(pb.Lesson(updates=self._learner.updates), metadata=self._token)
+        standing = pb.Standing(updates=self._learner.updates, steps=self._learner.steps)
+        self._control.Begin(standing, metadata=self._token)
 
     def turn(self) -> bool:
         with self._clock("waiting"):

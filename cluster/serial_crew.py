@@ -2,7 +2,8 @@
 
 import itertools
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 
 import torch
 
@@ -28,29 +29,39 @@ class SerialCrew:
             for rank in range(settings.shards)
         ]
         job = job.with_shards(self.shards)
-        actors = [stack.enter_context(closing(ActorRole(job, n))) for n in range(settings.actors)]
-        self._actors = itertools.cycle(enumerate(actors))
-        self._rounds = settings.batch_rounds
+
+        def hire(name: str, role: Callable[..., Role], *arguments: object) -> tuple[str, Role]:
+            with _blaming(name):
+                return name, stack.enter_context(closing(role(job, *arguments)))
+
+        actors = [hire(f"actor {rank}", ActorRole, rank) for rank in range(settings.actors)]
+        self._actors, self._rounds = itertools.cycle(actors), settings.batch_rounds
         if settings.eval_every:
-            self._evaluator = stack.enter_context(closing(EvaluatorRole(job)))
-        self._learner = stack.enter_context(closing(LearnerRole(job, start)))
+            self._evaluator = hire("evaluator", EvaluatorRole)
+        self._learner = hire("learner", LearnerRole, start)
         self._working = {"learner"}
 
     def work(self, seconds: float) -> set[str]:
         until = time.monotonic() + seconds
         while self._working and time.monotonic() < until:
-            for rank, actor in itertools.islice(self._actors, self._rounds):
-                self._turn(f"actor {rank}", actor)
-            if not self._turn("learner", self._learner):
-                self._working.clear()
+            for actor in itertools.islice(self._actors, self._rounds):
+                _turn(*actor)
+            self._working = set()  # and so it stays if the learner fails
+            if _turn(*self._learner):
+                self._working = {"learner"}
             if self._coordinator.evaluation_due:
-                self._turn("evaluator", self._evaluator)
+                _turn(*self._evaluator)
         return self._working
 
-    def _turn(self, name: str, role: Role) -> bool:
-        try:
-            return role.turn()
-        except Exception as error:
-            if role is self._learner:
-                self._working.clear()
-            raise RunError(f"{name} failed: {explain(error)}") from error
+
+def _turn(name: str, role: Role) -> bool:
+    with _blaming(name):
+        return role.turn()
+
+
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RunError(f"{name} failed: {explain(error)}") from error

@@ -1,8 +1,10 @@
 """The two ways a command fails, and help for a mistyped name."""
 
 import difflib
+import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 
 
 class InputError(ValueError):
@@ -11,6 +13,12 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on. The message gives the cause; the command exits with 1."""
+
+
+def tell(message: str) -> None:
+    """Write to standard error. If its reader has gone, that is no reason to fail."""
+    with suppress(OSError):
+        print(message, file=sys.stderr)
 
 
 def explain(error: Exception) -> str:

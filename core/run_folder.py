@@ -77,9 +77,9 @@ class Run:
             raise InputError(f"{self.path} is a file; choose another --out")
         ours = (_SUMMARY, "checkpoints", _CONFIG, EPISODES, METRICS, EVALUATIONS)
         if taken := [name for name in ours if (self.path / name).exists()]:
+            hint = ", or continue it with `pacecar resume`" if "checkpoints" in taken else ""
             raise InputError(
-                f"{self.path} already holds a run ({taken[0]}); "
-                "choose another --out, or continue it with `pacecar resume`"
+                f"{self.path} already holds a run ({taken[0]}); choose another --out{hint}"
             )
 
     @contextmanager

@@ -54,7 +54,7 @@ class Settings(BaseModel):
     """A run folder whose newest weights this run starts from."""
 
     serial: bool = False
-    """Run every part in one process, without Ray. The same seed then gives the same run."""
+    """Run every part in one process, without Ray, in an order that repeats."""
     actors: Positive = Field(2, le=1024)
     """Actor processes. Sized from the cores and memory if not given."""
     envs: Positive = Field(16, le=65536)

@@ -15,6 +15,7 @@ from pacecar.learners.feed import Meal
 class Learner:
     def __init__(self, algorithm: Algorithm[Any, Any], device: torch.device) -> None:
         self._algorithm, self._settings = algorithm.to(device), algorithm.settings
+        algorithm.policy.train()
         devices.set_precision(algorithm, self._settings, device, training=True)
         self.steps = 0
         """How many fresh steps it has learned from."""

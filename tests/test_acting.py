@@ -11,7 +11,7 @@ from pacecar.actors import catalog
 from pacecar.actors.actor import Actor
 from pacecar.actors.environments import NativeAtari, Plain, environment_seeds, make_environments
 from pacecar.actors.evaluation import Evaluation, evaluate, game_seeds
-from pacecar.actors.preprocessing import joystick_to_discrete
+from pacecar.actors.joystick import Joystick
 from pacecar.algorithms.batch import Batch
 from pacecar.core import chunk
 from pacecar.learners import devices
@@ -143,7 +143,7 @@ def test_native_actions_stick_when_the_id_says_so():
     assert not all_games_alike()
 
 
-@pytest.mark.parametrize("env", ["ALE/Enduro-v5", "EnduroNoFrameskip-v4"])
+@pytest.mark.parametrize("env", ["ALE/Enduro-v5", "EnduroNoFrameskip-v4", "ALE/Skiing-v5"])
 def test_the_joystick_is_the_same_on_both_paths(env):
     settings, _ = resolve("dpg", env=env, env_kwargs={"repeat_action_probability": 0}, noop_max=0)
     paths = make_environments(settings, [0]), Plain(settings, [0])
@@ -152,11 +152,14 @@ def test_the_joystick_is_the_same_on_both_paths(env):
         np.testing.assert_array_equal(*(each.step(action).frame for each in paths))
 
 
-def test_joystick_directions():
-    meanings = gym.make("ALE/Enduro-v5", full_action_space=True).unwrapped.get_action_meanings()
+@pytest.mark.parametrize(
+    ("game", "expected"),
+    [("Enduro", "NOOP FIRE LEFTFIRE UPRIGHT DOWN"), ("Skiing", "NOOP NOOP LEFT UPRIGHT DOWN")],
+)
+def test_joystick_directions(game, expected):
+    legal = gym.make(f"ALE/{game}-v5").unwrapped.ale.getLegalActionSet()
     sticks = np.array([[0, 0, -1], [0.2, -0.2, 1], [-1, 0, 1], [1, 1, -1], [0, -1, -1]])
-    names = [meanings[index] for index in joystick_to_discrete(sticks)]
-    assert names == ["NOOP", "FIRE", "LEFTFIRE", "UPRIGHT", "DOWN"]
+    assert [legal[index].name for index in Joystick(legal)(sticks)] == expected.split()
 
 
 def test_neighbouring_actors_and_runs_share_no_seed():

@@ -185,7 +185,7 @@ def test_prometheus_scrapes_the_run_and_sigterm_saves():
             with background([*PACECAR, *ENDLESS, "--metrics-port", str(port)]) as live:
                 query = f"http://{web}/api/v1/query?query=rate(pacecar_env_steps_total[1m])>0"
                 eventually(lambda: '"role":"actor"' in fetch(query))
-                live.process.terminate()
+                os.killpg(live.process.pid, signal.SIGTERM)  # as `timeout` does
                 assert live.process.wait(60) == 130
         finally:
             prometheus.kill()
@@ -230,7 +230,7 @@ from pacecar.cluster.local_ray import local_ray
 class Mine(toys.Constant):
     pass
 
-gym.register("Mine-v0", Mine, max_episode_steps=7)
+gym.register("Mine-v0", "__main__:Mine", max_episode_steps=7)
 first = pacecar.train("a3c", env="Mine-v0", form="gradients", steps=2000, eval_every=1000, actors=2)
 with local_ray(workers=1, gpus=0):  # as if the program had started a Ray of its own
     pacecar.resume(first, time="1s", shards=1)

@@ -2,18 +2,21 @@
 
 import json
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import ALGORITHMS, build, noise, played, train
+from helpers import ALGORITHMS, build, noise, played, resolve, train
 from torch.testing import assert_close
 
 import pacecar
 from pacecar.algorithms import weights
 from pacecar.cli import main
+from pacecar.cluster.driver import drive
 from pacecar.core import checkpoints
 from pacecar.learners import devices
 from pacecar.learners.feed import Meal
@@ -149,10 +152,30 @@ def test_resume_continues_the_counts_with_other_numbers_of_actors():
     assert later["training_seconds"] >= after["training_seconds"] + 0.5
 
 
+def test_a_short_sitting_keeps_the_runs_end_and_its_sizes():
+    def interrupt(progress):
+        signal.raise_signal(signal.SIGINT)
+
+    settings, spaces = resolve("ppo", **noise("ppo"), time="10h", serial=True, replay_memory="30MB")
+    run = pacecar.Run("run")
+    with pytest.raises(KeyboardInterrupt):
+        drive(run, settings, spaces, None, time.monotonic(), interrupt)
+    steps = run.summary["steps"]
+    assert pacecar.resume(run, time="0.5s", quiet=True).summary["steps"] > steps
+    assert pacecar.load(run).settings == settings
+
+
+def test_a_users_network_may_be_partly_frozen_and_differ_in_training():
+    run = train("a3c", **tiny("a3c"), network="toys:Pretrained", form="gradients")
+    agent = pacecar.load(run, greedy=True)
+    assert len({agent.act(np.ones(3)) for _ in range(20)}) == 1
+
+
 def test_a_run_starts_from_another_runs_weights():
     source = train("ppo", **tiny("ppo"), normalize_observations=False, normalize_values=False)
     settings = tiny("ppo") | {"seed": 5, "lr": 1e-12, "normalize_values": False}
-    heir = train("ppo", **settings, init_from=source.path)
+    heir = train("ppo", **settings, init_from=source.path, entropy_weight=0.5)
+    assert pacecar.load(heir).policy.entropy_weight == 0.5
     assert_close(*(list(pacecar.load(each).policy.parameters()) for each in (heir, source)))
     with pytest.raises(pacecar.InputError, match="do not fit"):
         train("ppo", **settings, init_from=source.path, lstm=True, out="never")

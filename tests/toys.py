@@ -5,7 +5,10 @@ import time
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
+
+from pacecar.algorithms.encoders import Encoder
 
 
 def _actions(continuous):
@@ -64,7 +67,7 @@ class Noise(gym.Env):
     }
     ACTIONS = {
         "discrete": Discrete(3, start=-1),
-        "multi": MultiDiscrete([2, 4], start=[1, 0]),
+        "multi": MultiDiscrete([2, 4], np.int8, start=[1, 0]),
         "box": Box(np.float32([[0, -3]]), np.float32([[0.1, 7]])),
         "unbounded": Box(-np.inf, np.inf, (2,)),
         "binary": gym.spaces.MultiBinary(2),
@@ -125,6 +128,19 @@ class Faulty(Constant):
             if self.fault == "reward":
                 reward = np.nan
         return observation, reward, *rest
+
+
+class Pretrained(Encoder):
+    """As users' networks often are: partly frozen, and different in training."""
+
+    def __init__(self, settings, spaces):
+        super().__init__(settings, spaces)
+        self.width, nn = 8, torch.nn
+        frozen = nn.Linear(spaces.frame_shape[0], 8).requires_grad_(False)
+        self.layers = nn.Sequential(nn.Flatten(), frozen, nn.BatchNorm1d(8), nn.Dropout())
+
+    def forward(self, observations):
+        return self.layers(observations)
 
 
 gym.register("Constant-v0", Constant, max_episode_steps=5)

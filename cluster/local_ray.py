@@ -5,17 +5,19 @@ import os
 import secrets
 import signal
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 from ray._private import ray_constants, services
 from ray._private.node import Node
-from ray._raylet import Config
+from ray._raylet import Config  # type: ignore[attr-defined]
 
 from pacecar.cluster.scratch import scratch_folder
 
@@ -54,7 +56,7 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         Config.initialize("")  # its native side, too, has read the environment on import
         # Socket paths have a short limit, which TMPDIR may use up.
         temporary = stack.enter_context(scratch_folder(Path("/tmp")))
-        stack.callback(ray.shutdown, wait_for_processes=True)
+        stack.callback(_shut_down)
         on_terminate = signal.getsignal(signal.SIGTERM)
         skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
         # In the driver's process group, Ray would get its SIGTERM too, and die before the save.
@@ -73,3 +75,15 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit without saving
         yield
+
+
+def _shut_down() -> None:
+    """Ray waits for its daemons, but not for the workers, nor for what those have started."""
+    raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
+    workers = [worker for raylet in raylets for worker in raylet.children(recursive=True)]
+    ray.shutdown(wait_for_processes=True)
+    for worker in workers:
+        with suppress(psutil.NoSuchProcess):
+            worker.kill()
+            while worker.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)

@@ -1,12 +1,13 @@
 """Each role in a Ray actor of its own."""
 
+import pkgutil
 import sys
 from contextlib import ExitStack
 from typing import Any
 
 import cloudpickle
 import ray
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pacecar.actors import catalog
@@ -71,5 +72,5 @@ def _own_registration(env: str) -> EnvSpec | None:
         return None
     spec = catalog.find_spec(env, {})
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        spec.entry_point = load_env_creator(spec.entry_point)  # pickled by value
+        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
     return spec

@@ -183,7 +183,6 @@ def test_the_paper_presets_add_nothing_of_ours(name):
         settings.entropy_target,
         settings.layer_norm,
         settings.center_filters,
-        settings.lr_decay,
     )
     assert not any((*ours, *settings.persistence, settings.normalize_values))
 

@@ -106,7 +106,9 @@ def test_trust_region_step_is_the_nearest_that_meets_its_constraint(seed, delta)
 
 
 def test_acer_loss_descends_the_published_objective():
-    acer = build("acer", **noise("acer"), rollout=6, trust_region=None, truncation=1.1)
+    acer = build(
+        "acer", **noise("acer"), rollout=6, trust_region=None, truncation=1.1, entropy_weight=0.01
+    )
     (batch,) = played(acer)
     nudge(acer)
     loss, target, _ = acer.loss(batch)

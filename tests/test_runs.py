@@ -162,7 +162,7 @@ def test_a_short_sitting_keeps_the_runs_end_and_its_sizes():
         drive(run, settings, spaces, None, time.monotonic(), interrupt)
     steps = run.summary["steps"]
     assert pacecar.resume(run, time="0.5s", quiet=True).summary["steps"] > steps
-    assert pacecar.load(run).settings == settings
+    assert run.checkpoints.load().manifest.settings == settings.model_dump(mode="json")
 
 
 def test_a_users_network_may_be_partly_frozen_and_differ_in_training():

@@ -25,20 +25,21 @@ TASKS = {
     "cartpole-acer": Task("acer --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
     "pendulum-dpg": Task("dpg --env Pendulum-v1 --steps 29952", CONTROL_SEEDS, 100, -200),
     "mountaincar-dpg": Task(
-        "dpg --env MountainCarContinuous-v0 --steps 50k", CONTROL_SEEDS, 100, 90
+        "dpg --env MountainCarContinuous-v0 --steps 40k", CONTROL_SEEDS, 100, 90
     ),
 }
-KEPT = ("steps", "seconds", "steps_per_second", "first_update_seconds", "mean_lag", "limited_by")
+TIMINGS = ("seconds", "steps_per_second", "first_update_seconds", "limited_by")
 
 
 def measure(name):
     task, runs = TASKS[name], []
+    kept = ("steps", "mean_lag", *(TIMINGS if "--time" in task.options else ()))
     for seed in task.seeds:
         with trained(*task.options.split(), "--seed", seed) as folder:
             totals, evaluation = summary(folder), evaluated(folder, task.games)
         del evaluation["lengths"]
         evaluation["scores"] = [round(score, 1) for score in evaluation["scores"]]
-        runs.append({"seed": seed} | {key: totals[key] for key in KEPT} | evaluation)
+        runs.append({"seed": seed} | {key: totals[key] for key in kept} | evaluation)
         print(f"{name}, seed {seed}: {evaluation['mean']:.1f} (target {task.target})", flush=True)
     result = {"options": task.options, "target": task.target, "runs": runs}
     result |= {key: totals[key] for key in ("hardware", "versions")}

@@ -29,7 +29,7 @@ def ours(steps, *options):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer_python", help="the Python of an environment with the peer")
-    parser.add_argument("--steps", type=int, default=12 * 1024)
+    parser.add_argument("--steps", type=int, default=8 * 1024)
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     python, steps = arguments.peer_python, arguments.steps

@@ -30,7 +30,9 @@ def test_the_examples_run(page, monkeypatch):
             sys.path_importer_cache.clear()
         else:
             for line in text.splitlines():
-                assert main(shlex.split(line)[1:]) == 0, line
+                words = shlex.split(line)[1:]
+                repeatable = ["--serial", "--seed", "0", "--actors", "2"] * (words[0] == "train")
+                assert main(words + repeatable) == 0, line
     for folder in Path("runs").iterdir():
         assert pacecar.Run(folder).summary["score"] > 30  # random play scores 22
 

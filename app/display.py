@@ -49,7 +49,7 @@ def describe(progress: Progress) -> str:
 def _live(title: str) -> Iterator[Callable[[Progress], None]]:
     console = Console(stderr=True, highlight=False, markup=False, emoji=False)
     text = rich.TextColumn("{task.description}", markup=False)
-    bar = rich.Progress(text, rich.BarColumn(None), console=console, auto_refresh=False)
+    bar = rich.Progress(text, rich.BarColumn(20), console=console, auto_refresh=False)
     task = bar.add_task("starting", total=1)
 
     def show(progress: Progress) -> None:

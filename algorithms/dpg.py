@@ -110,7 +110,8 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         "n_step": 3,
         "lr": 1e-3,
         "actor_lr": 1e-3,
-        "hold_steps": 10_000,
+        "hold_chance": (1, 0.02),
+        "hold_steps": 50_000,
     }
 
     def __init__(self, settings: DPGSettings, spaces: Spaces) -> None:

@@ -25,7 +25,7 @@ TASKS = {
     "cartpole-acer": Task("acer --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
     "pendulum-dpg": Task("dpg --env Pendulum-v1 --steps 29952", CONTROL_SEEDS, 100, -200),
     "mountaincar-dpg": Task(
-        "dpg --env MountainCarContinuous-v0 --steps 40k", CONTROL_SEEDS, 100, 90
+        "dpg --env MountainCarContinuous-v0 --steps 50k", CONTROL_SEEDS, 100, 90
     ),
 }
 TIMINGS = ("seconds", "steps_per_second", "first_update_seconds", "limited_by")

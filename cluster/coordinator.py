@@ -60,9 +60,10 @@ class Coordinator(ControlServicer):
 
         with self._changed:
             rpc.wait_for(ready, self._changed, context)
-            return (
-                pb.Credit(stop=True) if self._stopping else pb.Credit(ticket=self._budget.issue())
-            )
+            if self._stopping:
+                return pb.Credit(stop=True)
+            self._journal.start_clock()
+            return pb.Credit(ticket=self._budget.issue())
 
     def Deliver(self, request: pb.Round, context: Context) -> pb.Empty:
         with self._changed:

@@ -109,7 +109,7 @@ def _supervise(
                 coordinator.stop()
             working = crew.work(_TICK_SECONDS)
             if "learner" not in working:
-                journal.end()
+                journal.stop_clock()
             show(journal.progress())
             if time.monotonic() - written > _WRITE_SECONDS:
                 journal.write("running")

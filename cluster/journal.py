@@ -84,10 +84,13 @@ class Journal:
             return fmean(self._recent) if self._recent else None
 
     def begin(self, standing: pb.Standing) -> None:
-        self._began = time.monotonic()
         self.totals.updates, self.totals.steps_learned = standing.updates, standing.steps
 
-    def end(self) -> None:
+    def start_clock(self) -> None:
+        """Training time runs from the first call."""
+        self._began = self._began or time.monotonic()
+
+    def stop_clock(self) -> None:
         self._ended = self._ended or time.monotonic()
 
     def add_round(self, report: pb.Round) -> None:

@@ -51,6 +51,7 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         yield
         return
     with ExitStack() as stack:
+        stack.callback(Config.initialize, "")  # last of all, from the program's own environment
         stack.enter_context(patch.dict(os.environ, _ENVIRONMENT))
         stack.enter_context(patch.multiple(ray_constants, **_CONSTANTS))
         Config.initialize("")  # its native side, too, has read the environment on import

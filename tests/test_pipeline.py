@@ -234,7 +234,7 @@ class Mine(toys.Constant):
 gym.register("Mine-v0", "__main__:Mine", max_episode_steps=7)
 first = pacecar.train("a3c", env="Mine-v0", form="gradients", steps=2000, eval_every=1000, actors=2)
 with local_ray(workers=1, gpus=0):  # as if the program had started a Ray of its own
-    pacecar.resume(first, time="1s", shards=1)
+    pacecar.resume(first, steps=4096, shards=1)
     assert ray.is_initialized()
 print(first.path)
 """
@@ -245,6 +245,6 @@ def test_a_script_trains_twice_on_its_own_environment_with_gradients_from_actors
     result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     run = pacecar.Run(result.stdout.strip())
-    assert run.summary["updates"] == run.summary["steps_learned"] / 512 > 4
+    assert run.summary["updates"] == run.summary["steps_learned"] / 512 == 8
     assert {game["score"] for game in run.episodes} == {7}
     assert ",10,7.0,0.0," in (run.path / "evaluations.csv").read_text()

@@ -69,26 +69,16 @@ def _eval(arguments: Namespace) -> None:
 
 
 def _status(arguments: Namespace) -> None:
+    from pacecar import status
+
     run = pacecar.Run.open(arguments.folder)
-    summary = run.summary
-    if summary["state"] == "running" and not run.is_locked():
-        summary["state"] = "killed"
-    if arguments.json:
-        print(json.dumps(summary))
-    else:
-        _report(run, summary)
+    print(json.dumps(status.current(run)) if arguments.json else status.in_full(run))
 
 
-def _report(run: "pacecar.Run", summary: dict[str, Any] | None = None) -> None:
-    from pacecar.core.units import format_duration
+def _report(run: "pacecar.Run") -> None:
+    from pacecar import status
 
-    summary = summary or run.summary
-    score = "" if summary["score"] is None else f", recent score {summary['score']:,.1f}"
-    print(
-        f"{summary['state']}: {summary['algorithm']} on {summary['env']}, "
-        f"{summary['steps']:,} steps in {format_duration(summary['seconds'])} "
-        f"({summary['steps_per_second']:,.0f}/s){score}\n{run.path}"
-    )
+    print(status.in_brief(run))
 
 
 def _flags(arguments: Namespace) -> dict[str, Any]:

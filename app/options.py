@@ -15,9 +15,13 @@ SETTING_FLAGS = (
     "serial",
     "actors",
     "shards",
+    "learners",
     "device",
+    "address",
+    "redis",
     "metrics_port",
     "init_from",
+    "or_resume",
 )
 
 
@@ -72,6 +76,7 @@ def _train(parser: _Parser) -> None:
     parser.flag("--set", "KEY=VALUE", "any setting; may be repeated", action="append", default=[])
     parser.flag("--lstm", None, "put an LSTM after the encoder")
     parser.flag("--init-from", "DIR", "start from another run's weights")
+    parser.flag("--or-resume", None, "if --out already holds a run, continue that one")
     _placement(parser)
 
 
@@ -111,5 +116,8 @@ def _placement(parser: _Parser) -> None:
     parser.flag("--serial", None, "run everything in one process, repeatably")
     parser.flag("--actors", "N", "actor processes (default: sized from the cores)")
     parser.flag("--shards", "N", "replay servers (default: 2, more with many actors)")
-    parser.flag("--device", "D", "the learner's: auto, cpu or cuda")
+    parser.flag("--learners", "N", "data-parallel learners, a GPU each (default: 1)")
+    parser.flag("--device", "D", "the learners': auto, cpu or cuda")
+    parser.flag("--address", "HOST:PORT", "run on this Ray cluster; `auto` is this machine's")
+    parser.flag("--redis", "URL", "carries weights between machines (default: $PACECAR_REDIS)")
     parser.flag("--metrics-port", "PORT", "serve Prometheus metrics on 127.0.0.1")

@@ -1,23 +1,50 @@
 """Whole games, played for their raw scores."""
 
+import logging
+import math
+import os
+import pkgutil
+import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import cloudpickle
+import gymnasium as gym
+import loky
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 from scipy.special import stdtrit
 
+from pacecar.actors import catalog
 from pacecar.actors.environments import Environments, environment_seeds, make_environments
 from pacecar.actors.player import Player
 from pacecar.algorithms.base import Policy
 from pacecar.core.errors import RunError
+from pacecar.core.hardware import keep_freed_memory
 from pacecar.core.settings import Settings
 from pacecar.core.spaces import Spaces
 
 MAX_GAME_STEPS = 250_000
 
-_GAMES_AT_ONCE = 16  # for each thread, so that inference is batched
+_PIXEL_SEATS, _VECTOR_SEATS = 32, 128  # games at once, so that inference is batched
+_GAMES_PER_SEAT = 4
+_ALONE_SECONDS = 0.5  # a shorter evaluation is over before a helper has imported torch
+_POLL_SECONDS = 0.02
+
+Table = list[int]
+"""The seeds of games that are played together."""
+Results = list[tuple[float, int]]
+"""Each game's score and length."""
+Play = Callable[[Table], Results]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,72 +94,160 @@ def evaluate(
 ) -> Evaluation:
     """Play exactly `games` games, each to its end, so that short ones are not favoured.
 
-    Threads run in parallel wherever the work is native code: the Atari emulator and the network.
+    Each thread beyond the caller's has a process play for it. Who plays which table of games
+    changes no result.
     """
-    results, cancelled = [_Result() for _ in range(games)], threading.Event()
-    seeds = game_seeds(seed, games)
-
-    def play_share(thread: int) -> None:
-        waiting = list(zip(seeds, results, strict=True))[thread::threads]
-        player_seed = None if greedy else waiting[0][0]
-        player = Player(policy, spaces, min(len(waiting), _GAMES_AT_ONCE), player_seed)
-        _play(player, settings, waiting, cancelled)
-
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            list(pool.map(play_share, range(min(threads, games))))
-        finally:
-            cancelled.set()
-    return Evaluation([each.score for each in results], [each.length for each in results])
+    seats = _PIXEL_SEATS if spaces.pixels else _VECTOR_SEATS
+    count = min(games, threads * math.ceil(games / (threads * seats * _GAMES_PER_SEAT)))
+    tables = [each.tolist() for each in np.array_split(game_seeds(seed, games), count)]
+    play = partial(_play, policy, settings, spaces, seats, greedy)
+    scores, lengths = zip(*_share(play, tables, min(threads, count) - 1, settings.env), strict=True)
+    return Evaluation(list(scores), list(lengths))
 
 
-@dataclass
-class _Result:
-    score: float = 0
-    length: int = 0
+def portable_spec(env: str) -> EnvSpec:
+    """For another process: this program may have registered the environment, and even define it."""
+    spec = catalog.find_spec(env, {})
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
+    return spec
 
 
-@dataclass
-class _Game:
-    env: Environments
-    result: _Result
-    stack: list[np.ndarray]
+class _Emulator:
+    """One Atari game on the path that actors take, as a Gymnasium environment."""
 
-    @classmethod
-    def begin(cls, settings: Settings, seed: int, result: _Result) -> "_Game":
-        env = make_environments(settings, [seed])
-        return cls(env, result, [*env.reset(np.ones(1, bool))] * settings.frame_stack)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._env: Environments | None = None
 
-    def step(self, action: np.ndarray) -> bool:
-        """Returns whether the game has ended."""
-        frame, reward, terminated, truncated = self.env.step(action[np.newaxis])
-        self.stack = [*self.stack[1:], frame[0]]
-        self.result.score += reward.item()
-        self.result.length += 1
-        if self.result.length > MAX_GAME_STEPS:
-            raise RunError(
-                f"a game has not ended in {MAX_GAME_STEPS:,} steps; "
-                "give the environment a time limit with env_kwargs.max_episode_steps"
-            )
-        return bool(terminated[0] or truncated[0])
+    def reset(self, seed: int) -> tuple[np.ndarray, None]:
+        self.close()
+        self._env = make_environments(self._settings, [seed])
+        return self._env.reset(np.ones(1, bool))[0], None
+
+    def step(self, action: np.ndarray) -> tuple[Any, ...]:
+        assert self._env
+        return *(each[0] for each in self._env.step(action[np.newaxis])), None
+
+    def close(self) -> None:
+        if self._env:
+            self._env.close()
 
 
 def _play(
-    player: Player,
-    settings: Settings,
-    waiting: list[tuple[int, _Result]],
-    cancelled: threading.Event,
-) -> None:
-    """Each seat at the player's table takes the next waiting game when its own ends."""
-    seats = [_Game.begin(settings, *waiting.pop()) for _ in player.state]
-    while seats and not cancelled.is_set():
-        actions = player.decide(np.array([game.stack for game in seats]))["action"]
-        ended = np.array([game.step(action) for game, action in zip(seats, actions, strict=True)])
-        player.forget(ended)
-        for seat in np.flatnonzero(ended)[::-1]:
-            seats[seat].env.close()
-            if waiting:
-                seats[seat] = _Game.begin(settings, *waiting.pop())
-            else:
-                player.keep(np.arange(len(seats)) != seat)
-                del seats[seat]
+    policy: Policy, settings: Settings, spaces: Spaces, seats: int, greedy: bool, table: Table
+) -> Results:
+    """Each seat takes the table's next game when its own ends."""
+    atari = catalog.is_atari(catalog.find_spec(settings.env, settings.env_kwargs))
+    make: Callable[[Settings], Any] = _Emulator if atari else catalog.make_env
+    games = np.arange(min(seats, len(table)))  # which one each seat is playing
+    waiting = deque(range(len(games), len(table)))
+    scores, lengths = np.zeros(len(table)), np.zeros(len(table), np.int64)
+    player = Player(policy, spaces, len(games), None if greedy else table[0])
+    with ExitStack() as stack:
+        envs = [stack.enter_context(closing(make(settings))) for _ in games]
+        firsts = [env.reset(seed=seed)[0] for env, seed in zip(envs, table, strict=False)]
+        stacks = np.array([[first] * spaces.stack for first in firsts])
+        while envs:
+            actions = player.decide(stacks)["action"]
+            steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
+            frames, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+            stacks[:, :-1], stacks[:, -1] = stacks[:, 1:], frames
+            scores[games] += np.ravel(rewards)
+            lengths[games] += 1
+            _check(stacks, scores, lengths)
+            ended = np.logical_or(terminated, truncated).ravel()
+            if not ended.any():
+                continue
+            player.forget(ended)
+            for seat in np.flatnonzero(ended)[: len(waiting)]:
+                games[seat], ended[seat] = waiting.popleft(), False
+                stacks[seat] = envs[seat].reset(seed=table[games[seat]])[0]
+            player.keep(~ended)
+            games, stacks = games[~ended], stacks[~ended]
+            envs = [env for env, left in zip(envs, ended, strict=True) if not left]
+    return list(zip(scores.tolist(), lengths.tolist(), strict=True))
+
+
+def _check(stacks: np.ndarray, scores: np.ndarray, lengths: np.ndarray) -> None:
+    if not (np.isfinite(scores).all() and (stacks.dtype == np.uint8 or np.isfinite(stacks).all())):
+        raise RunError("the environment gave a reward or an observation that is not finite")
+    if lengths.max() > MAX_GAME_STEPS:
+        raise RunError(
+            f"a game has not ended in {MAX_GAME_STEPS:,} steps; "
+            "give the environment a time limit with env_kwargs.max_episode_steps"
+        )
+
+
+def _share(play: Play, tables: list[Table], helpers: int, env: str) -> Results:
+    """Play the tables here, and if that takes a while, in helper processes too."""
+    waiting, played, over = deque(enumerate(tables)), dict[int, Results](), threading.Event()
+
+    def work(play: Play) -> None:
+        try:
+            while True:
+                try:
+                    index, table = waiting.popleft()
+                except IndexError:
+                    return
+                played[index] = play(table)
+        finally:
+            waiting.clear()  # if one has failed, the others need not go on
+
+    def assist() -> None:
+        if not over.wait(_ALONE_SECONDS) and waiting:
+            with suppress(futures.CancelledError), _helper(play, env, over) as remote:
+                work(remote)
+
+    with futures.ThreadPoolExecutor(max(1, helpers)) as threads:
+        assistants = [threads.submit(assist) for _ in range(helpers)]
+        try:
+            work(play)
+            while len(played) < len(tables):
+                for ended in futures.wait(assistants, _POLL_SECONDS, futures.FIRST_EXCEPTION).done:
+                    ended.result()
+        finally:
+            over.set()
+    if failures := [error for each in assistants if (error := each.exception())]:
+        log.warning("the evaluation ran on one core, since no helper could start: %s", failures[0])
+    return [game for index in range(len(tables)) for game in played[index]]
+
+
+@contextmanager
+def _helper(play: Play, env: str, over: threading.Event) -> Iterator[Play]:
+    """`play` in a new process, once that is ready. Unlike a spawned one, it runs no `__main__`."""
+
+    def call(function: Callable[..., Any], *arguments: Any) -> Any:
+        future = pool.submit(function, *arguments)
+        while not futures.wait([future], _POLL_SECONDS).done:
+            if over.is_set():
+                raise futures.CancelledError
+        return future.result()
+
+    message = cloudpickle.dumps((portable_spec(env), play))
+    pool = loky.ProcessPoolExecutor(1, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
+    try:
+        pool.submit(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's
+        call(_settle_in, os.getpid())
+        call(_play_for, message, [])
+        yield partial(call, _play_for, message)
+    finally:
+        pool.shutdown(kill_workers=True)
+
+
+def _settle_in(caller: int) -> None:
+    def leave_with_the_caller() -> None:
+        while os.getppid() == caller:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_the_caller, daemon=True).start()
+    os.dup2(2, 1)  # an environment's prints must not spoil the caller's output
+    keep_freed_memory()
+
+
+def _play_for(message: bytes, table: Table) -> Results:
+    """An empty table only tries whether all that `play` needs can be imported here."""
+    spec, play = cloudpickle.loads(message)
+    gym.registry[spec.id] = spec
+    return play(table) if table else []

@@ -1,6 +1,9 @@
 """A trained policy, for a plain Gymnasium loop or for evaluation."""
 
+import copy
 import os
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
@@ -13,39 +16,41 @@ from pacecar.actors.player import Player
 from pacecar.algorithms import weights
 from pacecar.config import validate
 from pacecar.core import hardware
+from pacecar.core.checkpoints import Checkpoint
 from pacecar.core.errors import InputError
 from pacecar.core.run_folder import Run
 from pacecar.core.settings import MAX_SEED, Settings
-from pacecar.core.spaces import Spaces
 from pacecar.learners import devices
 
 MAX_GAMES = 1_000_000
 
 
 class Agent:
-    """Call `reset` at the start of each game, then `act` on each observation of `make_env()`."""
+    """Call `reset` at the start of each game, then `act` on each observation of `make_env()`.
+
+    Its actions are the environment's own, so a vector environment needs no wrapper at all.
+    """
 
     def __init__(
-        self, settings: Settings, spaces: Spaces, packed: bytes, greedy: bool, seed: int
+        self, settings: Settings, checkpoint: Checkpoint, greedy: bool = False, seed: int = 0
     ) -> None:
-        self.settings, self.spaces = settings, spaces
+        self.settings, self.checkpoint = settings, checkpoint
+        self.spaces = checkpoint.manifest.spaces
         with torch.random.fork_rng(devices=[]):
-            self.policy = algorithms.find(settings.algorithm).policy_type(settings, spaces)
-        self.policy.load_state_dict(weights.unpack(packed))
-        devices.set_precision(self.policy, settings, devices.CPU, training=False)
+            self.policy = algorithms.find(settings.algorithm).policy_type(settings, self.spaces)
+        self.policy.load_state_dict(weights.unpack(checkpoint.policy))
         self._greedy, self._seed = greedy, seed
-        self._player = Player(self.policy, spaces, 1, None if greedy else seed)
+        self.player = Player(self.policy, self.spaces, 1, None if greedy else seed)
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
         """The run's environment, preprocessed. Keywords, such as `render_mode`, go to it."""
-        env_kwargs = self.settings.env_kwargs | kwargs
-        env = catalog.make_env(self.settings.model_copy(update={"env_kwargs": env_kwargs}))
+        env = self._standard_env(kwargs).env
         stack = self.spaces.stack
         return gym.wrappers.FrameStackObservation(env, stack) if stack > 1 else env
 
     def reset(self) -> None:
         """Forget the game so far."""
-        self._player.forget(np.ones(1, bool))
+        self.player.forget(np.ones(1, bool))
 
     def act(self, observation: Any) -> Any:
         spaces = self.spaces
@@ -56,20 +61,35 @@ class Agent:
                 f"expected an observation of shape {shape[spaces.stack == 1 :]}, not "
                 f"{frames.shape}; make_env() gives an environment with the right preprocessing"
             )
-        action = self._player.decide(frames.reshape(1, *shape))["action"][0]
-        if spaces.action_kind == "Box":
-            return action.clip(-1, 1)
-        return action if action.ndim else int(action)
+        return self._own_action(self.player.decide(frames.reshape(1, *shape))["action"][0])
 
-    def evaluate(self, games: int = 30) -> evaluation.Evaluation:
-        """Play whole games in parallel. The same seed gives the same games."""
-        if not 1 <= games <= MAX_GAMES:
-            raise InputError(f"games must be from 1 to {MAX_GAMES:,}, not {games}")
-        threads = hardware.usable_cores() if self.spaces.pixels else 1
+    def evaluate(self, games: int = 30, cores: int | None = None) -> evaluation.Evaluation:
+        """Play whole games, on all cores by default. The same seed gives the same games."""
+        require_games(games)
+        policy = copy.deepcopy(self.policy)  # `act` stays in float32, as exports are
+        devices.set_precision(policy, self.settings, devices.CPU, training=False)
+        cores = cores or hardware.usable_cores()
         with devices.torch_threads(1):
             return evaluation.evaluate(
-                self.policy, self.settings, self.spaces, games, self._seed, threads, self._greedy
+                policy, self.settings, self.spaces, games, self._seed, cores, self._greedy
             )
+
+    @cached_property
+    def _own_action(self) -> Callable[[np.ndarray], Any]:
+        """From the policy's actions, which count from 0 or lie in [-1, 1], to the environment's."""
+        with self._standard_env({}) as env:
+            return env.func
+
+    def _standard_env(self, kwargs: dict[str, Any]) -> gym.wrappers.TransformAction[Any, Any, Any]:
+        env_kwargs = self.settings.env_kwargs | kwargs
+        env = catalog.make_env(self.settings.model_copy(update={"env_kwargs": env_kwargs}))
+        assert isinstance(env, gym.wrappers.TransformAction)
+        return env
+
+
+def require_games(games: int) -> None:
+    if not 1 <= games <= MAX_GAMES:
+        raise InputError(f"games must be from 1 to {MAX_GAMES:,}, not {games}")
 
 
 def load(
@@ -100,4 +120,4 @@ def load(
     spaces = checkpoint.manifest.spaces
     if moved and (found := catalog.find_spaces(settings)) != spaces:
         raise InputError(f"{env} does not fit this policy: it has {found}, and not {spaces}")
-    return Agent(settings, spaces, checkpoint.policy, greedy, seed)
+    return Agent(settings, checkpoint, greedy, seed)

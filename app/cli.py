@@ -2,10 +2,13 @@
 
 import json
 import logging
+import signal
 import sys
+import threading
 import time
 from argparse import Namespace
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +24,8 @@ def main(argv: list[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))  # for `module:Name`, behind everything that is installed
     try:
         arguments = options.parse(sys.argv[1:] if argv is None else argv)
-        commands = {"train": _train, "resume": _resume, "eval": _eval, "status": _status}
-        commands[arguments.command](arguments)
+        with _terminate_as_interrupt():
+            _COMMANDS[arguments.command](arguments)
     except InputError as error:
         tell(f"pacecar: {error}")
         return 2
@@ -38,12 +41,9 @@ def main(argv: list[str] | None = None) -> int:
 def _train(arguments: Namespace) -> None:
     from pacecar.core.hardware import keep_freed_memory
 
-    settings = _assignments(arguments.set) | _flags(arguments)
-    own = {name: getattr(arguments, name) for name in ("algorithm", "out", "preset", "config")}
-    if misplaced := settings.keys() & {*own, "quiet", "started"}:
-        raise InputError(f"{misplaced.pop()} cannot be given with --set")
+    given = _with_settings(arguments, "algorithm", "out", "preset", "config")
     keep_freed_memory()
-    _report(pacecar.train(**own, started=_STARTED, **settings))
+    _conclude(pacecar.train(**given, started=_STARTED))
 
 
 def _resume(arguments: Namespace) -> None:
@@ -51,7 +51,7 @@ def _resume(arguments: Namespace) -> None:
 
     keep_freed_memory()
     trust = bool(arguments.trust)
-    _report(pacecar.resume(arguments.folder, trust=trust, started=_STARTED, **_flags(arguments)))
+    _conclude(pacecar.resume(arguments.folder, trust=trust, started=_STARTED, **_flags(arguments)))
 
 
 def _eval(arguments: Namespace) -> None:
@@ -75,15 +75,82 @@ def _status(arguments: Namespace) -> None:
     print(json.dumps(status.current(run)) if arguments.json else status.in_full(run))
 
 
-def _report(run: "pacecar.Run") -> None:
+def _compare(arguments: Namespace) -> None:
+    from pacecar.core.hardware import keep_freed_memory
+
+    given = _with_settings(arguments, "seeds", "games", "out", "targets", "preset", "config")
+    given.pop("or_resume", None)
+    keep_freed_memory()
+    print(pacecar.compare(*arguments.algorithms, **given))
+
+
+def _report(arguments: Namespace) -> None:
+    print(
+        pacecar.report(*arguments.folders, **_given(arguments, "out", "targets", "games", "trust"))
+    )
+
+
+def _watch(arguments: Namespace) -> None:
+    names = ("out", "start", "steps", "speed", "seed", "best", "greedy", "force", "trust")
+    with redirect_stdout(sys.stderr):
+        film = pacecar.watch(arguments.folder, **_given(arguments, *names))
+    print(f"{film.frames:,} frames; score {film.score:,.1f} at step {film.steps:,}\n{film.path}")
+
+
+def _export(arguments: Namespace) -> None:
+    given = _given(arguments, "format", "out", "best", "force", "trust")
+    print(pacecar.export(arguments.folder, **given))
+
+
+def _sweep(arguments: Namespace) -> None:
+    given = _with_settings(arguments, "algorithm", "trials", "games", "out", "preset", "config")
+    print(pacecar.sweep(**given))
+
+
+_COMMANDS = {
+    "train": _train,
+    "resume": _resume,
+    "eval": _eval,
+    "status": _status,
+    "compare": _compare,
+    "report": _report,
+    "watch": _watch,
+    "export": _export,
+    "sweep": _sweep,
+}
+
+
+@contextmanager
+def _terminate_as_interrupt() -> Iterator[None]:
+    """Between runs too, SIGTERM stops what was started and clears up."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
+        yield
+
+
+def _conclude(run: "pacecar.Run") -> None:
     from pacecar import status
 
     print(status.in_brief(run))
 
 
+def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that were given, so that the rest keep the API's defaults."""
+    values = {name: getattr(arguments, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def _flags(arguments: Namespace) -> dict[str, Any]:
-    given = {name: getattr(arguments, name, None) for name in options.SETTING_FLAGS}
-    return {name: value for name, value in given.items() if value is not None}
+    return _given(arguments, *options.SETTING_FLAGS)
+
+
+def _with_settings(arguments: Namespace, *own: str) -> dict[str, Any]:
+    assigned = _assignments(arguments.set)
+    if misplaced := assigned.keys() & {*own, "address", "redis", "or_resume", "quiet", "started"}:
+        raise InputError(f"{misplaced.pop()} cannot be given with --set")
+    return assigned | _flags(arguments) | _given(arguments, *own)
 
 
 def _assignments(words: list[str]) -> dict[str, Any]:

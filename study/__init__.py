@@ -1,0 +1,1 @@
+"""What is done with runs: compare, report, watch, export and sweep."""

@@ -22,6 +22,7 @@ class Game(NamedTuple):
 class Round(NamedTuple):
     chunks: list[bytes]
     games: list[Game]
+    steps: int
 
 
 class Actor:
@@ -48,7 +49,8 @@ class Actor:
                 refresh()  # each step records its own probabilities, so newer is simply better
         played = self._recorder.cut()
         played.fields["version"] = np.full(len(self._scores), version)
-        return Round(chunk.encode(self._algorithm.digest(played)), games)
+        chunks = chunk.encode(self._algorithm.digest(played))
+        return Round(chunks, games, played.fields["reward"].size)
 
     def close(self) -> None:
         self._envs.close()

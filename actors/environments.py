@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pacecar.actors import catalog
 from pacecar.actors.joystick import Joystick
+from pacecar.core.errors import RunError
 from pacecar.core.settings import Settings
 
 _NO_LIMIT = 2**31 - 1
@@ -126,5 +127,5 @@ class NativeAtari:
 
 def _finite(values: np.ndarray, what: str) -> np.ndarray:
     if values.dtype != np.uint8 and not np.isfinite(values).all():
-        raise ValueError(f"the environment gave {what} that is not finite")
+        raise RunError(f"the environment gave {what} that is not finite")
     return values

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 from pacecar.actors.joystick import Joystick
-from pacecar.core.errors import InputError
+from pacecar.core.errors import InputError, RunError
 from pacecar.core.settings import Settings
 from pacecar.core.spaces import ActionKind
 
@@ -106,7 +106,7 @@ def _images(env: Env, space: Box, settings: Settings) -> Env:
         pixels = np.asarray(observation)
         if pixels.dtype != np.uint8 or (low, high) != (0, 255):
             if not np.isfinite(pixels).all():
-                raise ValueError("the environment gave an observation that is not finite")
+                raise RunError("the environment gave an observation that is not finite")
             pixels = np.rint((pixels - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
         if channels_first:
             pixels = np.ascontiguousarray(pixels.transpose(1, 2, 0))

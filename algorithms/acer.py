@@ -41,10 +41,10 @@ class ACERSettings(StochasticSettings, ReplaySettings):
     value_weight: Weight = 0.5
     replay_size: Positive = 50_000
 
-    def replayed_chunks(self, batch: int) -> int:
+    def replayed_chunks(self, before: int, fresh: int) -> int:
         if self.poisson:
-            return self.envs * np.random.default_rng([self.seed, batch]).poisson(self.replay_ratio)
-        return super().replayed_chunks(batch)
+            return fresh * np.random.default_rng([self.seed, before]).poisson(self.replay_ratio)
+        return super().replayed_chunks(before, fresh)
 
 
 class ACERPolicy(ActorCritic):

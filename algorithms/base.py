@@ -62,6 +62,8 @@ class Algorithm(nn.Module, ABC, Generic[S, P]):
         super().__init__()
         self.settings, self.spaces = settings, spaces
         self.policy = cast(P, self.policy_type(settings, spaces))
+        self.batch_steps = settings.batch_steps
+        """In the batch at hand, over all learners. It follows the number of actors."""
 
     @abstractmethod
     def learn(self, fresh: Batch, replayed: Batch | None) -> Outcome:

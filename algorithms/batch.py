@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pacecar.algorithms import peers
 from pacecar.core.chunk import Chunks
 
 PER_CHUNK = frozenset({"version", "state", "burn_in_stacks", "burn_in_start"})
@@ -44,8 +45,8 @@ class Batch:
         return Batch(fields, self.frames)
 
     def minibatches(self, steps: int) -> Iterator["Batch"]:
-        """Every chunk once, in random order, in equal parts of about `steps` steps."""
-        parts = min(len(self), max(1, round(self["reward"].numel() / steps)))
+        """Every chunk once, in random order, in equal parts of about `steps` over all learners."""
+        parts = min(len(self), max(1, round(peers.count() * self["reward"].numel() / steps)))
         order = torch.randperm(len(self), device=self.frames.device)
         return map(self.rows, order.tensor_split(parts))
 

@@ -143,7 +143,9 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
 
     def explorer(self, rank: int, rng: np.random.Generator) -> Explorer:
         settings = self.settings
-        intensity = np.geomspace(*_INTENSITY_RANGE, settings.envs)[rank :: settings.actors]
+        # Actors that join a growing run take the ranks' intensities again from the start.
+        own = slice(rank % settings.actors, None, settings.actors)
+        intensity = np.geomspace(*_INTENSITY_RANGE, settings.envs)[own]
         noise = HeldNoise(intensity, self.spaces.action_sizes[0], rng)
         return lambda action, start: noise(
             action, start, settings.noise, float(self.policy.hold_chance)

@@ -7,6 +7,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from pacecar.algorithms import peers
+
 RELU_GAIN = 2**0.5
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
@@ -63,7 +65,7 @@ class Moments(nn.Module):
     def update(self, samples: Tensor) -> None:
         self.count += 1
         share = (1 / self.count).clamp(min=1 / self._memory)
-        variance, mean = torch.var_mean(samples, 0, correction=0)
+        variance, mean = peers.var_mean(samples)
         between = share * (1 - share) * (mean - self.mean).square()
         self.std.copy_((self.std.square().lerp(variance, share) + between).sqrt())
         self.std.clamp_(min=self._floor)

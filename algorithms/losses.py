@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pacecar.algorithms import peers
+
 EPSILON = 1e-6
 """Added to a probability that is divided by."""
 
@@ -37,7 +39,8 @@ def trust_region(g: Tensor, f: Tensor, f_average: Tensor, delta: float) -> Tenso
 
 def standardize(x: Tensor, floor: float) -> Tensor:
     """Zero mean and unit deviation, without magnifying a deviation below `floor`."""
-    return (x - x.mean()) / x.std(correction=0).clamp(min=floor)
+    variance, mean = peers.var_mean(x.flatten())
+    return (x - mean) / variance.sqrt().clamp(min=floor)
 
 
 def approximate_kl(log_ratio: Tensor) -> Tensor:

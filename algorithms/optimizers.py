@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from pacecar.algorithms import peers
 from pacecar.core.settings import Settings
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -51,6 +52,7 @@ class Optimizer:
     @torch.no_grad()
     def apply(self, gradients: Iterable[Tensor]) -> Tensor:
         """Clip the gradients and take a step. Returns their norm before clipping."""
+        gradients = peers.average(list(gradients))
         # The fused step pairs elements by their place in memory, so the layouts must agree.
         aligned = [
             each if each.stride() == parameter.stride() else torch.empty_like(parameter).copy_(each)

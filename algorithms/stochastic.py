@@ -6,6 +6,7 @@ from typing import TypeVar
 import torch
 from torch import Generator, Tensor, nn
 
+from pacecar.algorithms import peers
 from pacecar.algorithms.base import Algorithm, Overrides, Policy
 from pacecar.algorithms.distributions import CategoricalHead, Distribution, GaussianHead
 from pacecar.algorithms.layers import ValueHead
@@ -103,6 +104,7 @@ class StochasticAlgorithm(Algorithm[S, P]):
         weight, target = self.policy.entropy_weight, self.settings.entropy_target
         if target is not None and isinstance(self.policy.actions, CategoricalHead):
             target = min(target, sum(map(math.log, self.spaces.action_sizes)) / 2)
-            rate = min(1, _STEERING_PER_STEP * self.settings.batch_steps)
+            rate = min(1, _STEERING_PER_STEP * self.batch_steps)
+            (entropy,) = peers.average([entropy])
             weight.mul_((rate * (target - entropy)).exp()).clamp_(*_STEERED_RANGE)
         return weight

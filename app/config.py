@@ -8,8 +8,9 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
-from pacecar import algorithms, sizing
+from pacecar import algorithms, limits, sizing
 from pacecar.actors import catalog
+from pacecar.cluster.site import Site
 from pacecar.core.errors import InputError, unknown
 from pacecar.core.files import parse_yaml
 from pacecar.core.settings import MAX_SEED, NATURE_CNN, Settings, import_paths
@@ -35,13 +36,13 @@ _RECIPES: dict[str, dict[str, Any]] = {
 S = TypeVar("S", bound=Settings)
 
 
-def resolve(
+def gather(
     algorithm: str,
     preset: str | None,
     config: str | os.PathLike[str] | None,
     given: Mapping[str, Any],
-) -> tuple[Settings, Spaces]:
-    """Later wins: the recipe for the environment, the preset, the config file, what is `given`."""
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """What the user chose, and the file that a key came from. Later arguments win."""
     from_file = read_config(Path(config)) if config is not None else {}
     origins = {key: str(config) for key in from_file if key not in given}
     chosen = merge(from_file, given)
@@ -53,8 +54,19 @@ def resolve(
         if preset not in kind.presets:
             raise unknown(f"{algorithm} preset", preset, kind.presets)
         chosen = {**kind.presets[preset], **chosen}
-    chosen["algorithm"] = algorithm
+    return chosen | {"algorithm": algorithm}, origins
 
+
+def resolve(
+    algorithm: str,
+    preset: str | None,
+    config: str | os.PathLike[str] | None,
+    given: Mapping[str, Any],
+    site: Site | None = None,
+) -> tuple[Settings, Spaces]:
+    """The user's choices, over the recipe for the environment and the sizes for the site."""
+    chosen, origins = gather(algorithm, preset, config, given)
+    kind = algorithms.find(chosen["algorithm"])
     draft = validate(kind.settings_type, chosen, origins)
     observations = catalog.observation_kind(catalog.find_spec(draft.env, draft.env_kwargs))
     recipe = {k: v for k, v in _RECIPES[observations].items() if k in type(draft).model_fields}
@@ -66,14 +78,19 @@ def resolve(
     values = recipe | draft.model_dump(exclude_unset=True)
     if not (draft.steps or draft.time):
         values["steps"] = DEFAULT_STEPS
-    return complete(kind.settings_type, values, observations != "vector", origins)
+    return complete(kind.settings_type, values, observations != "vector", site, origins)
 
 
 def complete(
-    schema: type[S], values: dict[str, Any], pixels: bool, origins: Mapping[str, str] | None = None
+    schema: type[S],
+    values: dict[str, Any],
+    pixels: bool,
+    site: Site | None = None,
+    origins: Mapping[str, str] | None = None,
 ) -> tuple[S, Spaces]:
-    """Size what is left open from this machine, and check that the whole can run on it."""
-    sized = sizing.fill(validate(schema, values), pixels) | values
+    """Size what is left open for the site, or this machine, and check that the whole can run."""
+    site = site or Site.local()
+    sized = sizing.fill(validate(schema, values), pixels, site) | values
     settings = validate(schema, sized, origins)
     for path in import_paths(dict(settings)):
         if path.startswith("__main__:") and not settings.serial:
@@ -87,7 +104,9 @@ def complete(
             f"{settings.algorithm} cannot take the {spaces.action_kind} actions of "
             f"{settings.env}; these can: {', '.join(fitting)}"
         )
-    sizing.check(settings, spaces)
+    limits.check(settings, spaces, site)
+    if site.spreads and not values.keys() & {"actors", "envs", "max_actors"}:
+        settings = settings.model_copy(update={"max_actors": limits.most_actors(settings, spaces)})
     return settings, spaces
 
 

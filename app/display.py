@@ -10,6 +10,7 @@ from rich import progress as rich
 from rich.console import Console
 
 from pacecar.cluster.pace import Progress
+from pacecar.cluster.site import Site
 from pacecar.core.errors import tell
 from pacecar.core.run_folder import Run
 from pacecar.core.settings import Settings
@@ -19,14 +20,22 @@ _LINE_SECONDS = 10
 
 
 @contextmanager
-def display(run: Run, settings: Settings, quiet: bool) -> Iterator[Callable[[Progress], None]]:
+def display(
+    run: Run, settings: Settings, site: Site, quiet: bool
+) -> Iterator[Callable[[Progress], None]]:
     if quiet:
         yield lambda progress: None
         return
     where = "one process" if settings.serial else "a local Ray"
+    if site.clustered:
+        where = f"a Ray cluster of {len(site.machines)}"
+    actors = f"{settings.actors} actors, {settings.envs} environments"
+    if settings.elastic and site.clustered:
+        actors = "an actor for each free core"
+    learners = f", {settings.learners} learners" * (settings.learners > 1)
     title = (
-        f"{settings.algorithm} on {settings.env}: {settings.actors} actors, {settings.envs} "
-        f"environments and {settings.shards} shards in {where}, seed {settings.seed}\n"
+        f"{settings.algorithm} on {settings.env}: {actors}{learners} and {settings.shards} shards "
+        f"in {where}, seed {settings.seed}\n"
         f"writing {run.path}"
     )
     with _live(title) if sys.stderr.isatty() else _lines(title) as show:

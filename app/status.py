@@ -5,6 +5,14 @@ from typing import Any
 from pacecar.core.run_folder import Run
 from pacecar.core.units import format_duration
 
+_EVENTS = 5
+_LOSSES = {
+    "actor": "with an actor",
+    "shard": "with a shard",
+    "learner": "with a learner",
+    "stop": "at a stop",
+}
+
 
 def current(run: Run) -> dict[str, Any]:
     """The summary, which cannot itself know that its command has been killed."""
@@ -23,4 +31,22 @@ def in_brief(run: Run) -> str:
 
 
 def in_full(run: Run) -> str:
-    return in_brief(run)
+    summary = current(run)
+    ledger = summary["ledger"]
+    lost = [f"{steps:,} {_LOSSES[reason]}" for reason, steps in ledger["lost"].items() if steps]
+    lines = [
+        in_brief(run),
+        f"steps: {ledger['produced']:,} produced {'=' if ledger['balanced'] else 'IS NOT'} "
+        f"{ledger['consumed']:,} consumed + {ledger['buffered']:,} buffered + "
+        f"{sum(ledger['lost'].values()):,} lost" + f" ({', '.join(lost)})" * bool(lost),
+    ]
+    if ledger["undone"]:
+        lines.append(f"undone: {ledger['undone']:,} consumed steps, by returns to a checkpoint")
+    if "replay" in ledger:
+        account = "replay: {stored:,} stored = {held:,} held + {evicted:,} evicted + {lost:,} lost"
+        lines.append(account.format(**ledger["replay"]))
+    if restarts := summary["restarts"]:
+        lines.append("replaced: " + ", ".join(f"{n} × {role}" for role, n in restarts.items()))
+    for event in run.events[-_EVENTS:]:
+        lines.append(f"at step {event['step']:,}: {event['text'].splitlines()[0]}")
+    return "\n".join(lines)

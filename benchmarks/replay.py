@@ -6,11 +6,13 @@ import time
 from common import record
 
 from pacecar.core import chunk
+from pacecar.core.access import Access
 from pacecar.replay.client import ReplayClient
 from pacecar.replay.shard import serve
 from pacecar.replay.tables import TableSpec
 
 ROLLOUT, PER_MESSAGE, SECONDS = 32, 16, 2
+ACCESS = Access("benchmark")
 SIZES = (10_000, 1_000_000)
 TABLES = [
     TableSpec(f"{kind} {steps}", kind, steps // ROLLOUT)
@@ -20,7 +22,7 @@ TABLES = [
 
 
 def shard(pipe):
-    server = serve(TABLES, 4 * 10**9, "benchmark")
+    server = serve(TABLES, 4 * 10**9, ACCESS)
     pipe.send(server.address)
     server.wait()
 
@@ -59,7 +61,7 @@ if __name__ == "__main__":
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     context.Process(target=shard, args=[theirs], daemon=True).start()
-    chunks, client = enduro_chunks(), ReplayClient([ours.recv()], "benchmark")
+    chunks, client = enduro_chunks(), ReplayClient([ours.recv()], ACCESS)
     result = {table.name: measure(client, table, chunks) for table in TABLES}
     result["bytes_a_step"] = round(sum(map(len, chunks)) / (PER_MESSAGE * ROLLOUT))
     print(result)

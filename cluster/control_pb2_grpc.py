@@ -34,24 +34,29 @@ class ControlStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Beat = channel.unary_unary(
+                '/pacecar.control.Control/Beat',
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Vitals.SerializeToString,
+                response_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Exchange = channel.unary_unary(
+                '/pacecar.control.Control/Exchange',
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Turn.SerializeToString,
+                response_deserializer=pacecar_dot_cluster_dot_control__pb2.Credit.FromString,
+                _registered_method=True)
+        self.Join = channel.unary_unary(
+                '/pacecar.control.Control/Join',
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
+                response_deserializer=pacecar_dot_cluster_dot_control__pb2.Enrolment.FromString,
+                _registered_method=True)
         self.Begin = channel.unary_unary(
                 '/pacecar.control.Control/Begin',
-                request_serializer=pacecar_dot_cluster_dot_control__pb2.Standing.SerializeToString,
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Hardware.SerializeToString,
                 response_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
-                _registered_method=True)
-        self.Deliver = channel.unary_unary(
-                '/pacecar.control.Control/Deliver',
-                request_serializer=pacecar_dot_cluster_dot_control__pb2.Round.SerializeToString,
-                response_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
-                _registered_method=True)
-        self.AwaitCredit = channel.unary_unary(
-                '/pacecar.control.Control/AwaitCredit',
-                request_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
-                response_deserializer=pacecar_dot_cluster_dot_control__pb2.Credit.FromString,
                 _registered_method=True)
         self.AwaitBatch = channel.unary_unary(
                 '/pacecar.control.Control/AwaitBatch',
-                request_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
+                request_serializer=pacecar_dot_cluster_dot_control__pb2.Version.SerializeToString,
                 response_deserializer=pacecar_dot_cluster_dot_control__pb2.Claim.FromString,
                 _registered_method=True)
         self.Advance = channel.unary_unary(
@@ -79,36 +84,43 @@ class ControlStub:
 class ControlServicer:
     """Missing associated documentation comment in .proto file."""
 
+    def Beat(self, request, context):
+        """Every process calls this each second.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Exchange(self, request, context):
+        """Reports an actor's last round, and waits until the budget allows another.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Join(self, request, context):
+        """Gives a learner the state to start from.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Begin(self, request, context):
-        """Reports that the learner has published its first weights.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Deliver(self, request, context):
-        """Reports an actor's round, which is in a shard by now.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def AwaitCredit(self, request, context):
-        """Waits until the budget allows another round.
+        """Reports that the first learner has published its first weights.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def AwaitBatch(self, request, context):
-        """Waits until a whole batch is in the shards.
+        """Waits until the batch for this version is in the shards. All learners get the same answer.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Advance(self, request, context):
-        """Reports a learned batch, whose weights have been published.
+        """Reports a batch that has been dealt with, and whose weights have been published.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -136,24 +148,29 @@ class ControlServicer:
 
 def add_ControlServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Beat': grpc.unary_unary_rpc_method_handler(
+                    servicer.Beat,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Vitals.FromString,
+                    response_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
+            ),
+            'Exchange': grpc.unary_unary_rpc_method_handler(
+                    servicer.Exchange,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Turn.FromString,
+                    response_serializer=pacecar_dot_cluster_dot_control__pb2.Credit.SerializeToString,
+            ),
+            'Join': grpc.unary_unary_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
+                    response_serializer=pacecar_dot_cluster_dot_control__pb2.Enrolment.SerializeToString,
+            ),
             'Begin': grpc.unary_unary_rpc_method_handler(
                     servicer.Begin,
-                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Standing.FromString,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Hardware.FromString,
                     response_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
-            ),
-            'Deliver': grpc.unary_unary_rpc_method_handler(
-                    servicer.Deliver,
-                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Round.FromString,
-                    response_serializer=pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
-            ),
-            'AwaitCredit': grpc.unary_unary_rpc_method_handler(
-                    servicer.AwaitCredit,
-                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
-                    response_serializer=pacecar_dot_cluster_dot_control__pb2.Credit.SerializeToString,
             ),
             'AwaitBatch': grpc.unary_unary_rpc_method_handler(
                     servicer.AwaitBatch,
-                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
+                    request_deserializer=pacecar_dot_cluster_dot_control__pb2.Version.FromString,
                     response_serializer=pacecar_dot_cluster_dot_control__pb2.Claim.SerializeToString,
             ),
             'Advance': grpc.unary_unary_rpc_method_handler(
@@ -188,6 +205,87 @@ class Control:
     """Missing associated documentation comment in .proto file."""
 
     @staticmethod
+    def Beat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pacecar.control.Control/Beat',
+            pacecar_dot_cluster_dot_control__pb2.Vitals.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Exchange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pacecar.control.Control/Exchange',
+            pacecar_dot_cluster_dot_control__pb2.Turn.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Credit.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Join(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pacecar.control.Control/Join',
+            pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Enrolment.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def Begin(request,
             target,
             options=(),
@@ -202,62 +300,8 @@ class Control:
             request,
             target,
             '/pacecar.control.Control/Begin',
-            pacecar_dot_cluster_dot_control__pb2.Standing.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Hardware.SerializeToString,
             pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Deliver(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/pacecar.control.Control/Deliver',
-            pacecar_dot_cluster_dot_control__pb2.Round.SerializeToString,
-            pacecar_dot_cluster_dot_control__pb2.Empty.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def AwaitCredit(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/pacecar.control.Control/AwaitCredit',
-            pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
-            pacecar_dot_cluster_dot_control__pb2.Credit.FromString,
             options,
             channel_credentials,
             insecure,
@@ -283,7 +327,7 @@ class Control:
             request,
             target,
             '/pacecar.control.Control/AwaitBatch',
-            pacecar_dot_cluster_dot_control__pb2.Empty.SerializeToString,
+            pacecar_dot_cluster_dot_control__pb2.Version.SerializeToString,
             pacecar_dot_cluster_dot_control__pb2.Claim.FromString,
             options,
             channel_credentials,

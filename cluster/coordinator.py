@@ -1,38 +1,74 @@
-"""The driver's gRPC service: it spends the budget, and decides when to save, evaluate and stop."""
+"""The driver's gRPC service: it makes the roles wait, and says when to save, evaluate and stop."""
 
+import json
 import math
 import threading
 import time
+from typing import cast
 
 import grpc
 
 from pacecar.cluster import control_pb2 as pb
 from pacecar.cluster.control_pb2_grpc import ControlServicer
+from pacecar.cluster.dispatch import Dispatch
 from pacecar.cluster.journal import Journal
+from pacecar.cluster.ledger import Reason
+from pacecar.cluster.link import DISMISSED, MEMBER_KEY
+from pacecar.cluster.roster import Member
 from pacecar.core import rpc
 from pacecar.core.settings import Settings
-from pacecar.replay.budget import Budget
 
 Context = grpc.ServicerContext
+
+_FRUITLESS_BATCHES = 20  # in a row, beyond those that were in flight when a shard was lost
 
 
 class Coordinator(ControlServicer):
     def __init__(self, settings: Settings, journal: Journal) -> None:
-        self._settings, self._journal = settings, journal
-        self._claimed_steps = self._evaluated_steps = self._first_step = journal.totals.steps
-        batches = None
-        if settings.steps:
-            batches = math.ceil((settings.steps - self._first_step) / settings.batch_steps)
-        self._budget = Budget(settings.batch_rounds, settings.lag_bound, batches)
-        self._changed = threading.Condition()
-        self._begun = self._stopping = False
+        self._settings, self._journal, self._roster = settings, journal, journal.roster
+        self._dispatch = Dispatch(settings, journal)
+        self._budget, self._lock = self._dispatch.budget, journal.lock
+        # One for each role, so that a thousand waiting actors do not wake for every round.
+        self._credit, self._batch, self._due = (threading.Condition(self._lock) for _ in range(3))
+        self._latest_call: dict[Member, object] = {}
+        self._open = self.begun = self.stopping = False
+        self._term, self._fruitless, self._learned_version = 1, 0, 0
+        self._evaluated_steps = self._learned_steps = journal.ledger.produced
         self._saved_at = time.monotonic()
+
+    def open(self) -> None:
+        """The shards are ready for new rounds."""
+        with self._lock:
+            self._open = True
+            self._wake()
+
+    def resize(self, actors: int) -> None:
+        with self._lock:
+            self._dispatch.resize(actors)
+            self._wake()
+
+    def dismiss(self, member: Member, lost: bool) -> None:
+        """A process has finished, or is `lost`. Learners are lost all together."""
+        with self._lock:
+            self._roster.remove(member)
+            self._latest_call.pop(member, None)
+            if lost:
+                self._dispatch.write_off(member, cast(Reason, member.role))
+                self.stopping |= self._budget.spent
+            if lost and member.role == "learner" and not self._roster.of("learner"):
+                self._term, self.begun = self._term + 1, False
+                self._journal.return_to_checkpoint()
+            self._wake()
 
     def stop(self) -> None:
         """Have the learner save, and every role end its loop."""
-        with self._changed:
-            self._stopping = True
-            self._changed.notify_all()
+        with self._lock:
+            self.stopping = True
+            self._wake()
+
+    def close(self) -> None:
+        with self._lock:
+            self._dispatch.close()
 
     @property
     def out_of_time(self) -> bool:
@@ -43,75 +79,124 @@ class Coordinator(ControlServicer):
         every = self._settings.eval_every
         return bool(every and self._learned_steps // every > self._evaluated_steps // every)
 
-    @property
-    def _learned_steps(self) -> int:
-        return self._first_step + self._budget.version * self._settings.batch_steps
-
-    def Begin(self, request: pb.Standing, context: Context) -> pb.Empty:
-        with self._changed:
-            self._journal.begin(request)
-            self._begun = True
-            self._changed.notify_all()
+    def Beat(self, request: pb.Vitals, context: Context) -> pb.Empty:
+        with self._lock:
+            member = self._caller(context)
+            self._roster.hear(member, request)
+            self._journal.complain(member, request.trouble)
+            self._wake()
         return pb.Empty()
 
-    def AwaitCredit(self, request: pb.Empty, context: Context) -> pb.Credit:
+    def Exchange(self, request: pb.Turn, context: Context) -> pb.Credit:
+        with self._lock:
+            actor, loans = self._caller(context), self._dispatch.loans
+            self._latest_call[actor] = context
+            if request.HasField("played"):
+                self._journal.complain(actor, request.played.trouble)
+                self._dispatch.deliver(actor, request.played)
+            if actor in loans:  # it never got the answer
+                return loans[actor].credit
+            try:
+                if not request.wants_credit:
+                    return pb.Credit()
+                self._wake(actors=False)
+                rpc.wait_for(lambda: self.stopping or self._can_lend(), self._credit, context)
+                if self.stopping or self._latest_call.get(actor) is not context:
+                    return pb.Credit(stop=True)
+                version = request.version if request.HasField("version") else self._budget.version
+                return self._dispatch.lend(actor, version)
+            finally:
+                self._wake()
+
+    def Join(self, request: pb.Empty, context: Context) -> pb.Enrolment:
+        with self._lock:
+            self._caller(context)
+            saved = self._journal.checkpoint
+            snapshot = pb.Snapshot(policy=saved.policy, training=saved.training)
+            return pb.Enrolment(snapshot=snapshot, term=self._term, version=self._budget.version)
+
+    def Begin(self, request: pb.Hardware, context: Context) -> pb.Empty:
+        with self._lock:
+            self._caller(context)
+            self._journal.about["hardware"].update(json.loads(request.json))
+            self.begun = True
+            self._wake()
+        return pb.Empty()
+
+    def AwaitBatch(self, request: pb.Version, context: Context) -> pb.Claim:
+        claims = self._dispatch.claims
+
         def ready() -> bool:
-            return self._stopping or (self._begun and self._budget.can_issue())
+            return request.version in claims or self.stopping or self._budget.can_claim()
 
-        with self._changed:
-            rpc.wait_for(ready, self._changed, context)
-            if self._stopping:
-                return pb.Credit(stop=True)
-            self._journal.start_clock()
-            return pb.Credit(ticket=self._budget.issue())
-
-    def Deliver(self, request: pb.Round, context: Context) -> pb.Empty:
-        with self._changed:
-            self._journal.add_round(request)
-            self._budget.deliver(request.ticket)
-            self._changed.notify_all()
-        return pb.Empty()
-
-    def AwaitBatch(self, request: pb.Empty, context: Context) -> pb.Claim:
-        with self._changed:
-            rpc.wait_for(lambda: self._stopping or self._budget.can_claim(), self._changed, context)
-            if self._stopping:
-                return pb.Claim(stop=True)
-            progress = self._progress()
-            self._claimed_steps += self._settings.batch_steps
-            return pb.Claim(tickets=self._budget.claim(), progress=progress)
+        with self._lock:
+            rpc.wait_for(ready, self._batch, context)
+            self._caller(context)
+            if request.version not in claims and not self.stopping:
+                self._dispatch.claim()
+            return claims.get(request.version, pb.Claim(stop=True))
 
     def Advance(self, request: pb.Lesson, context: Context) -> pb.Orders:
-        with self._changed:
-            self._journal.add_lesson(request)
-            self._budget.advance()
-            self._stopping |= self._budget.spent or self.out_of_time
-            self._changed.notify_all()
+        with self._lock:
+            learner = self._caller(context)
+            if request.version == self._budget.version:
+                self._settle(learner, request)
+            if self._fruitless > _FRUITLESS_BATCHES + 2 * self._budget.max_lag:
+                why = self._journal.last_complaint
+                context.abort(grpc.StatusCode.ABORTED, f"no batch reaches the learner; {why}")
             overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_every
-            return pb.Orders(stop=self._stopping, save=overdue)
+            return pb.Orders(stop=self.stopping, save=overdue and not self.stopping)
 
     def Save(self, request: pb.Snapshot, context: Context) -> pb.Empty:
-        self._saved_at = time.monotonic()
+        with self._lock:
+            self._caller(context)
+            self._saved_at = time.monotonic()
+            self._journal.take_checkpoint(request.policy, request.training)
         try:
-            self._journal.save(request.policy, request.training)
+            self._journal.write("running")
         except OSError as error:
             context.abort(grpc.StatusCode.ABORTED, f"cannot write a checkpoint: {error}")
         return pb.Empty()
 
     def AwaitEvaluation(self, request: pb.Empty, context: Context) -> pb.Evaluation:
-        with self._changed:
-            rpc.wait_for(lambda: self._stopping or self.evaluation_due, self._changed, context)
+        with self._lock:
+            rpc.wait_for(lambda: self.stopping or self.evaluation_due, self._due, context)
+            self._caller(context)
             if not self.evaluation_due:
                 return pb.Evaluation(stop=True)
             self._evaluated_steps = self._learned_steps
-            return pb.Evaluation(step=self._evaluated_steps)
+            return pb.Evaluation(step=self._evaluated_steps, version=self._learned_version)
 
     def RecordEvaluation(self, request: pb.Evaluation, context: Context) -> pb.Empty:
         self._journal.add_evaluation(request)
         return pb.Empty()
 
-    def _progress(self) -> float:
-        """Schedules follow `steps` if it is set, and `time` otherwise."""
-        if self._settings.steps:
-            return self._claimed_steps / self._settings.steps
-        return min(1, self._journal.training_seconds / (self._settings.time or math.inf))
+    def _settle(self, learner: Member, lesson: pb.Lesson) -> None:
+        learner.worked = True
+        self._journal.complain(learner, lesson.trouble)
+        self._fruitless = 0 if lesson.steps else self._fruitless + 1
+        self._learned_steps = self._dispatch.claims[lesson.version].first_step + lesson.steps
+        self._learned_version = lesson.version + 1
+        self._dispatch.settle(lesson.steps, otherwise="shard")
+        self._journal.add_lesson(lesson)
+        self.stopping |= self._budget.spent or self.out_of_time
+        self._wake()
+
+    def _can_lend(self) -> bool:
+        return bool(self._open and self.begun and self._roster.shards) and self._budget.can_issue()
+
+    def _wake(self, actors: bool = True) -> None:
+        if self.stopping:
+            self._credit.notify_all()
+        elif actors and self._can_lend():
+            self._credit.notify()  # and that one wakes the next
+        if self.stopping or self._budget.can_claim():
+            self._batch.notify_all()
+        if self.stopping or self.evaluation_due:
+            self._due.notify_all()
+
+    def _caller(self, context: Context) -> Member:
+        number = int(dict(context.invocation_metadata())[MEMBER_KEY])
+        if number not in self._roster.members:
+            context.abort(DISMISSED, "this process has been replaced")
+        return self._roster.members[number]

@@ -10,21 +10,26 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any, Protocol
 
+from pacecar.cluster import job
+from pacecar.cluster.archivist import Archivist
 from pacecar.cluster.control_pb2_grpc import add_ControlServicer_to_server
 from pacecar.cluster.coordinator import Coordinator
-from pacecar.cluster.job import Job, Start
-from pacecar.cluster.journal import Journal, Totals
+from pacecar.cluster.journal import Journal
+from pacecar.cluster.link import Link, Role, Wiring
 from pacecar.cluster.metrics import Endpoint
 from pacecar.cluster.pace import Pace, Progress
-from pacecar.cluster.scratch import scratch_folder, shared_memory
+from pacecar.cluster.roles import Job
+from pacecar.cluster.roster import Member, Roster
+from pacecar.cluster.scratch import scratch_folder
 from pacecar.cluster.serial_crew import SerialCrew
-from pacecar.core import hardware, rpc
+from pacecar.cluster.site import Site
+from pacecar.cluster.supervisor import Supervisor
+from pacecar.core import rpc
+from pacecar.core.access import Access
 from pacecar.core.errors import RunError
 from pacecar.core.run_folder import Run
 from pacecar.core.settings import Settings
-from pacecar.core.spaces import Spaces
-from pacecar.learners import devices
-from pacecar.replay.client import ReplayClient
+from pacecar.learners import group
 
 _TICK_SECONDS = 0.25
 _WRITE_SECONDS = 2
@@ -35,90 +40,133 @@ _PACKAGES = ("pacecar", "torch", "ray", "gymnasium", "ale-py", "numpy", "grpcio"
 
 
 class Crew(Protocol):
-    """The roles of a run, however they are placed."""
-
-    shards: list[str]
-    """Their addresses."""
-
     def work(self, seconds: float) -> set[str]:
-        """Let about that long pass. Returns who is still at work; raises RunError if one fails."""
+        """Let about that long pass. Returns the roles at work, or raises what will never heal."""
 
 
 def drive(
     run: Run,
     settings: Settings,
-    spaces: Spaces,
-    start: Start | None,
+    site: Site,
+    start: job.Start,
     started: float,
     show: Callable[[Progress], None],
 ) -> None:
     """Train until done. On Ctrl-C or SIGTERM it saves, then raises KeyboardInterrupt."""
-    resumes = start is not None and start.resumes
     with ExitStack() as stack:
         endpoint = None
         if settings.metrics_port:
-            endpoint = stack.enter_context(closing(Endpoint(settings.metrics_port)))
+            endpoint = Endpoint(settings.metrics_host, settings.metrics_port)
+            stack.enter_context(closing(endpoint))
         stack.enter_context(run.locked())
-        if not resumes:
-            run.require_vacant()
         interrupted = stack.enter_context(_interruptions())
-        totals = Totals.of(run.summary) if resumes else Totals()
-        pace = Pace(settings, (start and start.time_limit) or settings.time)
-        journal = Journal(run, settings, spaces, totals, pace, started, _machine(settings))
-        run.write_config(settings)
-        journal.write("running")
-
-        state = "failed"
-        stack.callback(lambda: journal.write(state))
-        coordinator, token = Coordinator(settings, journal), secrets.token_hex(16)
-        control = rpc.Server(add_ControlServicer_to_server, coordinator, token)
-        stack.callback(control.close)
-        weights = stack.enter_context(scratch_folder(shared_memory())) / "weights"
-        job = Job(settings, spaces, totals.steps, weights, control.address, token)
-        crew = _hire(job, start, coordinator, stack)
+        journal = stack.enter_context(_journal(run, settings, site, start, started, interrupted))
         if endpoint:
             endpoint.journal = journal
-            endpoint.replay = stack.enter_context(closing(ReplayClient(crew.shards, token)))
-            stack.callback(setattr, endpoint, "replay", None)
+        coordinator = stack.enter_context(closing(Coordinator(settings, journal)))
+        wiring = _wire(settings, site, coordinator, stack)
+        crew = _hire(settings, site, wiring, coordinator, journal, stack)
+        archivist = Archivist(run.replay, settings, journal, wiring.access)
+        stack.enter_context(closing(archivist))
 
-        _supervise(crew, coordinator, journal, interrupted, show)
-        state = "interrupted" if interrupted.is_set() else "finished"
+        working, written = {"learner"}, time.monotonic()
+        with _winding_down(crew, coordinator, archivist):
+            while "learner" in working or ("evaluator" in working and not interrupted.is_set()):
+                if interrupted.is_set() or coordinator.out_of_time:
+                    coordinator.stop()
+                if not archivist.restored and len(journal.roster.shards) == settings.shards:
+                    archivist.restore()
+                    coordinator.open()
+                working = crew.work(_TICK_SECONDS)
+                if "learner" not in working:
+                    journal.stop_clock()
+                show(journal.progress())
+                if time.monotonic() - written > _WRITE_SECONDS:
+                    archivist.tend()
+                    journal.write("running")
+                    written = time.monotonic()
     if interrupted.is_set():
-        raise KeyboardInterrupt(f"saved {totals.steps:,} steps in {run.path}")
+        raise KeyboardInterrupt(f"saved {journal.ledger.produced:,} steps in {run.path}")
 
 
-def _hire(job: Job, start: Start | None, coordinator: Coordinator, stack: ExitStack) -> Crew:
-    if job.settings.serial:
-        return SerialCrew(job, start, coordinator, stack)
-    from pacecar.cluster.ray_crew import RayCrew  # a serial run needs no Ray
+@contextmanager
+def _journal(
+    run: Run,
+    settings: Settings,
+    site: Site,
+    start: job.Start,
+    started: float,
+    interrupted: threading.Event,
+) -> Iterator[Journal]:
+    """Opens the run folder's books, and closes them with how the sitting ended."""
+    run.mend() if start.resumes else run.require_vacant()
+    earlier = run.summary if start.resumes else {}
+    pace, roster = Pace(settings, start.time_limit or settings.time), Roster(site.machines)
+    journal = Journal(run, settings, start.checkpoint, earlier, pace, roster, started, _about(site))
+    if start.resumes:
+        journal.note("resumed", f"resumed a run that was {earlier['state']}", aloud=False)
+        journal.return_to_checkpoint()
+    run.write_config(settings)
+    journal.write("running")
+    try:
+        yield journal
+    except BaseException as error:
+        journal.note("failed", str(error) or type(error).__name__, aloud=False)
+        with suppress(OSError):  # a full disk must not hide the first cause
+            journal.close("failed")
+        raise
+    journal.close("interrupted" if interrupted.is_set() else "finished")
 
-    return RayCrew(job, start, stack)
+
+def _wire(settings: Settings, site: Site, coordinator: Coordinator, stack: ExitStack) -> Wiring:
+    access, name = Access.generate(settings.tls), f"pacecar-{secrets.token_hex(6)}"
+    control = rpc.Server(add_ControlServicer_to_server, coordinator, access, site.host)
+    stack.callback(control.close)
+    meets = site.spreads and settings.learners > 1
+    meeting = stack.enter_context(group.meeting_server(site.host)) if meets else None
+    wiring = Wiring(name, control.address, access, site.redis, meeting)
+    if site.redis:
+        from pacecar.cluster import relay
+
+        stack.callback(relay.forget, site.redis, name)
+    if not site.spreads:
+        stack.enter_context(scratch_folder(wiring.weights.parent))
+    return wiring
 
 
-def _supervise(
-    crew: Crew,
+def _hire(
+    settings: Settings,
+    site: Site,
+    wiring: Wiring,
     coordinator: Coordinator,
     journal: Journal,
-    interrupted: threading.Event,
-    show: Callable[[Progress], None],
-) -> None:
-    working, written = {"learner"}, time.monotonic()
+    stack: ExitStack,
+) -> Crew:
+    def cast(member: Member) -> Callable[[Link], Role]:
+        spaces = journal.checkpoint.manifest.spaces
+        return job.cast(member.role, Job(settings, spaces, member.rank, journal.ledger.produced))
+
+    if settings.serial:
+        return SerialCrew(settings, wiring, cast, coordinator, journal.roster, stack)
+    from pacecar.cluster.ray_launcher import RayLauncher  # a serial run needs no Ray
+
+    launcher = RayLauncher(settings, site, wiring, cast, stack)
+    return Supervisor(settings, site, launcher, coordinator, journal)
+
+
+@contextmanager
+def _winding_down(crew: Crew, coordinator: Coordinator, archivist: Archivist) -> Iterator[None]:
+    """However the block ends, save what can be saved."""
     try:
-        while "learner" in working or ("evaluator" in working and not interrupted.is_set()):
-            if interrupted.is_set() or coordinator.out_of_time:
-                coordinator.stop()
-            working = crew.work(_TICK_SECONDS)
-            if "learner" not in working:
-                journal.stop_clock()
-            show(journal.progress())
-            if time.monotonic() - written > _WRITE_SECONDS:
-                journal.write("running")
-                written = time.monotonic()
+        yield
     except Exception:
         coordinator.stop()
         _wait_for(crew, "learner", _SAVE_GRACE_SECONDS)
+        with suppress(OSError):
+            archivist.finish()
         raise
     _wait_for(crew, "actor", _ACTORS_GRACE_SECONDS)
+    archivist.finish()
 
 
 def _wait_for(crew: Crew, role: str, seconds: float) -> None:
@@ -126,7 +174,7 @@ def _wait_for(crew: Crew, role: str, seconds: float) -> None:
     until = time.monotonic() + seconds
     while time.monotonic() < until:
         with suppress(RunError):
-            if not any(name.startswith(role) for name in crew.work(0.02)):
+            if role not in crew.work(0.02):
                 return
 
 
@@ -151,12 +199,13 @@ def _interruptions() -> Iterator[threading.Event]:
         yield interrupted
 
 
-def _machine(settings: Settings) -> dict[str, Any]:
+def _about(site: Site) -> dict[str, Any]:
     return {
         "hardware": {
-            **devices.describe(settings),
-            "cores": hardware.usable_cores(),
-            "memory_bytes": hardware.usable_memory(),
+            **dict.fromkeys(("processor", "gpu", "device", "precision")),  # the learner will say
+            "machines": len(site.machines),
+            "cores": sum(machine.cores for machine in site.machines),
+            "memory_bytes": sum(machine.memory for machine in site.machines),
             "system": platform.platform(),
         },
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},

@@ -1,15 +1,23 @@
 """What runs inside each Ray actor. It imports torch only for the roles that need it."""
 
+import dataclasses
 import os
 import sys
 from contextlib import closing
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import cloudpickle
 
+from pacecar.cluster.link import Link, Role, Wiring
 from pacecar.core import hardware
-from pacecar.core.errors import explain
+from pacecar.core.errors import PeerLostError, RunError, explain
 from pacecar.replay import shard
+from pacecar.replay.client import ReplayClient
+
+
+class Failure(NamedTuple):
+    kind: Literal["fatal", "raised", "died"]
+    cause: str
 
 
 class Host:
@@ -21,25 +29,45 @@ class Host:
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         hardware.keep_freed_memory()
 
-    def serve_shard(self, **arguments: Any) -> str:
-        self._server = shard.serve(**arguments)
-        return self._server.address
-
-    def hold(self) -> None:
-        """Never returns, so that the driver hears of it if this process dies."""
-        self._server.wait()
-
-    def play(self, pickled: bytes) -> str | None:
+    def play(self, wiring: Wiring, spreads: bool, member: int, pickled: bytes) -> Failure | None:
         """Take a role until the run stops. Returns what went wrong, if anything did."""
-        import gymnasium
-
-        try:
-            role, spec, *arguments = cloudpickle.loads(pickled)
-            if spec:
-                gymnasium.registry[spec.id] = spec
-            with closing(role(*arguments)) as player:
-                while player.turn():
-                    pass
-        except Exception as error:
-            return explain(error)
+        link, role = Link(_localized(wiring) if spreads else wiring, member), None
+        with link.beating(lambda: role.vitals() | {"ready": True} if role else {}) as beat_now:
+            try:
+                role = cloudpickle.loads(pickled)(link)
+                beat_now()
+                with closing(role):
+                    while role.turn():
+                        pass
+            except PeerLostError:
+                return Failure("died", "lost touch with another learner")
+            except Exception as error:
+                kind: Any = "fatal" if isinstance(error, RunError) else "raised"
+                return Failure(kind, f"failed: {explain(error)}")
         return None
+
+
+class ShardRole(Role):
+    def __init__(self, link: Link, **arguments: Any) -> None:
+        wiring = link.wiring
+        self._server = shard.serve(**arguments, access=wiring.access, host=wiring.host)
+        self._itself = ReplayClient([self._server.address], wiring.access)
+
+    def turn(self) -> bool:
+        self._server.wait()
+        return False
+
+    def vitals(self) -> dict[str, Any]:
+        self._itself.describe()  # a shard that cannot answer must fall silent
+        return {"address": self._server.address}
+
+    def close(self) -> None:
+        self._itself.close()
+        self._server.close()
+
+
+def _localized(wiring: Wiring) -> Wiring:
+    import ray
+
+    machine = ray.get_runtime_context().get_node_id()
+    return dataclasses.replace(wiring, machine=machine, host=ray.util.get_node_ip_address())

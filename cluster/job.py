@@ -1,45 +1,62 @@
-"""What a process needs to know to take its part in a run."""
+"""What the driver knows when a sitting starts, and what it tells each process."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+import pkgutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from pacecar.actors import catalog
+from pacecar.cluster.host import ShardRole
+from pacecar.cluster.link import Link, Role
+from pacecar.cluster.roles import ActorRole, EvaluatorRole, Job, LearnerRole
 from pacecar.core.checkpoints import Checkpoint
 from pacecar.core.settings import Settings
-from pacecar.core.spaces import Spaces
 from pacecar.replay.layout import table_specs
+
+_PLAYERS = {"actor": ActorRole, "learner": LearnerRole, "evaluator": EvaluatorRole}
 
 
 @dataclass(frozen=True)
 class Start:
-    """Where the learner's state comes from, if not from scratch."""
-
     checkpoint: Checkpoint
-    resumes: bool
-    """Whether the run goes on from it, rather than taking only its networks."""
+    """Of a new run, its untrained networks."""
+    resumes: bool = False
     time_limit: float | None = None
     """The run's training seconds at which this sitting ends, if before the run does."""
 
 
-@dataclass(frozen=True)
-class Job:
-    settings: Settings
-    spaces: Spaces
-    first_step: int
-    weights: Path
-    control: str
-    token: str = field(repr=False)
-    shards: tuple[str, ...] = ()
+def cast(role: str, job: Job) -> Callable[[Link], Role]:
+    """What makes the role. For a shard or a relay, it unpickles without importing torch."""
+    settings = job.settings
+    if role == "relay":
+        from pacecar.cluster.relay import Relay
 
-    def with_shards(self, addresses: Sequence[str]) -> "Job":
-        return replace(self, shards=tuple(addresses))
+        return Relay
+    if role == "shard":
+        return partial(
+            ShardRole,
+            tables=table_specs(settings),
+            max_bytes=settings.replay_memory // settings.shards,
+            seed=(settings.seed, job.first_step, job.rank, 1),
+        )
+    return partial(_player, _PLAYERS[role], job, _own_registration(settings))
 
-    def shard_arguments(self, rank: int) -> dict[str, Any]:
-        """For `replay.shard.serve`. Unlike the settings, they unpickle without importing torch."""
-        return {
-            "tables": table_specs(self.settings),
-            "max_bytes": self.settings.replay_memory // self.settings.shards,
-            "token": self.token,
-            "seed": (self.settings.seed, self.first_step, rank, 1),
-        }
+
+def _player(kind: Any, job: Job, spec: EnvSpec | None, link: Link) -> Role:
+    if spec:
+        gymnasium.registry[spec.id] = spec
+    return kind(link, job)
+
+
+def _own_registration(settings: Settings) -> EnvSpec | None:
+    """The driver's program may have registered the environment, and may even define it."""
+    if ":" in settings.env or settings.serial:
+        return None
+    spec = catalog.find_spec(settings.env, {})
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
+    return spec

@@ -1,41 +1,41 @@
 """The driver's account of a run. The folder, the display and Prometheus all read this one."""
 
 import dataclasses
+import math
 import threading
 import time
 from collections import Counter, defaultdict, deque
+from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 from pacecar.cluster import control_pb2 as pb
+from pacecar.cluster.ledger import Ledger, replay_account
 from pacecar.cluster.pace import Pace, Progress
-from pacecar.core.checkpoints import FORMAT_VERSION, Checkpoint, Manifest
-from pacecar.core.run_folder import EPISODES, EVALUATIONS, Run
-from pacecar.core.settings import Settings
-from pacecar.core.spaces import Spaces
+from pacecar.cluster.roster import Member, Roster
+from pacecar.cluster.scribe import Page, Scribe
+from pacecar.core.checkpoints import FORMAT_VERSION, Checkpoint
+from pacecar.core.errors import tell
+from pacecar.core.run_folder import Run
+from pacecar.core.settings import ReplaySettings, Settings
+from pacecar.replay.layout import REPLAY
+from pacecar.replay.replay_pb2 import ShardState
 
 RECENT_GAMES = 20
 
-_EPISODE_COLUMNS = ("step", "seconds", "score", "length")
-_EVALUATION_COLUMNS = ("step", "seconds", "games", "mean", "std", "min", "max")
+_REPEAT_SECONDS = 60  # before the same complaint is passed on again
 
 
 @dataclass
 class Totals:
     """Over all of a run's sittings."""
 
-    steps: int = 0
-    steps_learned: int = 0
     steps_replayed: int = 0
     updates: int = 0
     games: int = 0
     seconds: float = 0
     training_seconds: float = 0
-
-    @classmethod
-    def of(cls, summary: dict[str, Any]) -> "Totals":
-        return cls(**{field.name: summary[field.name] for field in dataclasses.fields(cls)})
 
 
 class Journal:
@@ -45,28 +45,35 @@ class Journal:
         self,
         run: Run,
         settings: Settings,
-        spaces: Spaces,
-        totals: Totals,
+        checkpoint: Checkpoint,
+        earlier: dict[str, Any],
         pace: Pace,
+        roster: Roster,
         started: float,
-        machine: dict[str, Any],
+        about: dict[str, Any],
     ) -> None:
-        """`started` is when the command began, on the monotonic clock."""
-        self._run, self._settings, self._spaces, self._machine = run, settings, spaces, machine
-        self.lock = threading.RLock()
-        self.totals, self._before, self._started = totals, dataclasses.replace(totals), started
-        self.pace = pace
+        """`earlier` is the summary so far. `started` is the command's `time.monotonic()`."""
+        self._settings, self._scribe, self._started = settings, Scribe(run, settings), started
+        self.pace, self.roster, self.about = pace, roster, about
+        self.lock, self._writing = threading.RLock(), threading.Lock()
+        self._before = Totals(**{k: earlier[k] for k in vars(Totals()) if k in earlier})
+        self.totals = dataclasses.replace(self._before)
+        self.ledger = Ledger(settings.round_steps, earlier.get("ledger"))
+        self.checkpoint, self.saved_at = checkpoint, time.monotonic()
+        """What a learner starts from."""
+        self.shards: dict[Member, ShardState] = {}
+        """As each last described itself, the lost ones too."""
         self.lags: Counter[int] = Counter()
         self.metrics: dict[str, float] = {}
         self.evaluation: dict[str, float] = {}
-        earlier = [game["score"] for game in run.episodes] if totals.games else []
-        self._recent: deque[float] = deque(earlier, maxlen=RECENT_GAMES)
+        self.last_complaint = ""
+        self._recent = deque((game["score"] for game in run.episodes), maxlen=RECENT_GAMES)
         self._began: float | None = None
         self._ended: float | None = None
         self._first_update: float | None = None
-        self._episodes: list[dict[str, float]] = []
-        self._evaluations: list[dict[str, float]] = []
+        self._page = Page(checkpoint=None if earlier else checkpoint)
         self._unwritten: dict[str, list[float]] = defaultdict(list)
+        self._said: dict[str, float] = {}
 
     @property
     def seconds(self) -> float:
@@ -83,9 +90,6 @@ class Journal:
         with self.lock:
             return fmean(self._recent) if self._recent else None
 
-    def begin(self, standing: pb.Standing) -> None:
-        self.totals.updates, self.totals.steps_learned = standing.updates, standing.steps
-
     def start_clock(self) -> None:
         """Training time runs from the first call."""
         self._began = self._began or time.monotonic()
@@ -94,89 +98,123 @@ class Journal:
         self._ended = self._ended or time.monotonic()
 
     def add_round(self, report: pb.Round) -> None:
+        """Call this before the ledger has it."""
         with self.lock:
             for game in report.games:
-                row = (
-                    self.totals.steps + game.offset,
-                    round(self.seconds, 3),
-                    game.score,
-                    game.length,
-                )
-                self._episodes.append(dict(zip(_EPISODE_COLUMNS, row, strict=True)))
+                outcome = {"score": game.score, "length": game.length}
+                self._page.episodes.append(self._now(self.ledger.produced + game.offset) | outcome)
                 self._recent.append(game.score)
             self.totals.games += len(report.games)
-            self.totals.steps += self._settings.round_steps
             self.pace.add_time("actor", report.seconds)
 
     def add_lesson(self, lesson: pb.Lesson) -> None:
+        """Call this once the ledger has it."""
         with self.lock:
-            self.totals.steps_learned += self._settings.batch_steps
             self.totals.steps_replayed += lesson.replayed_steps
-            if lesson.updates > self.totals.updates:
-                self.totals.updates = lesson.updates
+            if lesson.updates:
+                self.totals.updates += lesson.updates
                 self._first_update = self._first_update or self.seconds - self._before.seconds
-                self.pace.add_update(self.totals.steps_learned)
+                self.pace.add_update(self.ledger.consumed)
             self.pace.add_time("learner", lesson.seconds)
-            self.lags.update(lesson.lags)
-            self.metrics.update(lesson.metrics)
-            for name, value in {**lesson.metrics, "lag": fmean(lesson.lags)}.items():
-                self._unwritten[name].append(value)
+            if lesson.steps:
+                self.lags.update(lesson.lags)
+                self.metrics.update(lesson.metrics)
+                for name, value in {**lesson.metrics, "lag": fmean(lesson.lags)}.items():
+                    self._unwritten[name].append(value)
 
     def add_evaluation(self, report: pb.Evaluation) -> None:
         with self.lock:
-            when = {"step": report.step, "seconds": round(self.seconds, 3)}
-            self.evaluation = {**report.results, **when, "games": int(report.results["games"])}
-            self._evaluations.append(self.evaluation)
+            games = {"games": int(report.results["games"])}
+            self.evaluation = {**report.results, **self._now(report.step), **games}
+            self._page.evaluations.append(self.evaluation)
 
-    def save(self, policy: bytes, training: bytes) -> None:
-        manifest = Manifest(
-            steps=self.totals.steps,
-            updates=self.totals.updates,
-            training_seconds=self.training_seconds,
-            score=self.score,
-            spaces=self._spaces,
-            settings=self._settings.model_dump(mode="json"),
-        )
-        self._run.checkpoints.save(
-            Checkpoint(manifest, policy, training), self._settings.keep_checkpoints
-        )
+    def note(self, event: str, text: str, aloud: bool = True) -> None:
+        with self.lock:
+            self._page.events.append(
+                self._now(self.ledger.produced) | {"event": event, "text": text}
+            )
+        if aloud:
+            tell(f"pacecar: {text}")
+
+    def complain(self, who: Member | None, trouble: str) -> None:
+        """Note a trouble that lasts, and that many processes may share, now and then."""
+        if not trouble:
+            return
+        with self.lock:
+            now, self.last_complaint = time.monotonic(), f"{who.name} {trouble}" if who else trouble
+            if now - self._said.get(trouble, -math.inf) > _REPEAT_SECONDS:
+                recent = {k: at for k, at in self._said.items() if now - at < _REPEAT_SECONDS}
+                self._said = recent | {trouble: now}
+                self.note("trouble", self.last_complaint)
+
+    def take_checkpoint(self, policy: bytes, training: bytes) -> None:
+        """The next `write` saves it."""
+        with self.lock:
+            standing = {
+                "steps": self.ledger.produced,
+                "steps_learned": self.ledger.consumed - self.ledger.undone,
+                "training_seconds": self.training_seconds,
+                "score": self.score,
+                "settings": self._settings.model_dump(mode="json"),
+            }
+            manifest = self.checkpoint.manifest.model_copy(update=standing)
+            self.checkpoint = self._page.checkpoint = Checkpoint(manifest, policy, training)
+            self.saved_at = time.monotonic()
+
+    def return_to_checkpoint(self) -> None:
+        with self.lock:
+            ledger, manifest = self.ledger, self.checkpoint.manifest
+            if undone := ledger.consumed - ledger.undone - manifest.steps_learned:
+                ledger.undone += undone
+                text = f"back to the checkpoint of step {manifest.steps:,}"
+                self.note("returned", f"{text}, which undoes {undone:,} steps of learning")
 
     def progress(self) -> Progress:
         with self.lock:
-            return self.pace.progress(self.totals.steps, self.training_seconds, self.score)
+            return self.pace.progress(self.ledger.produced, self.training_seconds, self.score)
 
     def write(self, state: str) -> None:
-        """Bring the run folder up to date. Only the driver's main loop calls this."""
-        with self.lock:
-            summary = self._summary(state)
-            episodes, self._episodes = self._episodes, []
-            evaluations, self._evaluations = self._evaluations, []
-            metrics = {name: fmean(values) for name, values in sorted(self._unwritten.items())}
-            self._unwritten.clear()
-        self._run.write_summary(summary)  # first, so that a resumed run starts beyond every row
-        self._run.append(EPISODES, _EPISODE_COLUMNS, episodes)
-        if evaluations:
-            self._run.append(EVALUATIONS, _EVALUATION_COLUMNS, evaluations)
-        if metrics:
-            when = {"step": summary["steps"], "seconds": summary["seconds"]}
-            self._run.append_metrics(when | {"updates": summary["updates"]} | metrics)
+        """Bring the run folder up to date."""
+        with self._writing:
+            with self.lock:
+                page, self._page = self._page, Page()
+                page.summary = self._summary(state)
+                page.metrics = {name: fmean(each) for name, each in sorted(self._unwritten.items())}
+                self._unwritten.clear()
+            self._scribe.write(page)
+
+    def close(self, state: str) -> None:
+        with closing(self._scribe):
+            self.write(state)
+
+    def _now(self, step: int) -> dict[str, Any]:
+        return {"step": step, "seconds": round(self.seconds, 3)}
 
     def _summary(self, state: str) -> dict[str, Any]:
         self.totals.seconds = round(self.seconds, 3)
         self.totals.training_seconds = round(self.training_seconds, 3)
-        lags = self.lags
+        settings, lags, ledger = self._settings, self.lags, self.ledger.as_dict()
+        if isinstance(settings, ReplaySettings):
+            live = [each for shard, each in self.shards.items() if shard in self.roster.shards]
+            dead = [each for shard, each in self.shards.items() if shard not in self.roster.shards]
+            ledger["replay"] = replay_account(live, dead, REPLAY, settings.rollout)
         return {
             "format_version": FORMAT_VERSION,
-            "algorithm": self._settings.algorithm,
-            "env": self._settings.env,
+            "algorithm": settings.algorithm,
+            "env": settings.env,
             "state": state,
+            "steps": self.ledger.produced,
+            "steps_learned": self.ledger.consumed,
             **dataclasses.asdict(self.totals),
+            "ledger": ledger,
+            "score": self.score,
             "steps_per_second": self.pace.overall_rate(),
             "first_update_seconds": self._first_update,
-            "score": self.score,
             "mean_lag": fmean(lags.keys(), lags.values()) if lags else None,
             "max_lag": max(lags, default=None),
             "limited_by": self.pace.limiting_stage(),
             "time_spent": self.pace.time_spent(),
-            **self._machine,
+            "restarts": dict(self.roster.restarts),
+            "processes": self.roster.describe() if state == "running" else [],
+            **self.about,
         }

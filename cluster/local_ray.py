@@ -1,10 +1,7 @@
 """A private Ray on this machine: on loopback, behind a token, silent, and calling no one."""
 
-import logging
 import os
 import secrets
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +16,7 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._raylet import Config  # type: ignore[attr-defined]
 
+from pacecar.cluster.remote_ray import start_ray
 from pacecar.cluster.scratch import scratch_folder
 
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
@@ -56,25 +54,22 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         stack.enter_context(patch.multiple(ray_constants, **_CONSTANTS))
         Config.initialize("")  # its native side, too, has read the environment on import
         # Socket paths have a short limit, which TMPDIR may use up.
-        temporary = stack.enter_context(scratch_folder(Path("/tmp")))
+        temporary = stack.enter_context(
+            scratch_folder(Path(f"/tmp/pacecar-{secrets.token_hex(6)}"))
+        )
         stack.callback(_shut_down)
-        on_terminate = signal.getsignal(signal.SIGTERM)
         skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
         # In the driver's process group, Ray would get its SIGTERM too, and die before the save.
         apart = partial(services.ConsolePopen, process_group=0)
         with patch.multiple(Node, **skipped), patch.object(services, "ConsolePopen", apart):
-            ray.init(
+            start_ray(
                 address="local",
                 num_cpus=workers,  # Ray starts this many processes ahead, all at once
                 num_gpus=gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
                 _temp_dir=str(temporary),
             )
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # Ray's own would exit without saving
         yield
 
 

@@ -1,9 +1,9 @@
 """One Prometheus endpoint for the whole run. docs/monitoring.md lists what it serves."""
 
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
-import grpc
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import (
     CounterMetricFamily,
@@ -15,10 +15,10 @@ from prometheus_client.registry import Collector
 
 from pacecar.cluster.journal import RECENT_GAMES, Journal
 from pacecar.core.errors import InputError
-from pacecar.replay import replay_pb2
-from pacecar.replay.client import ReplayClient
 
-_LAG_BUCKETS = (0, 1, 2, 4, 8, 16, 64)
+_LAG_BUCKETS = (0, 1, 2, 4, 8, 16, 64, 256, 1024)
+_STAGES = ("actors", "replay", "learner")
+_LABELS = {"shard": "replay"}
 
 Series = Mapping[tuple[str, ...], float | None]
 
@@ -26,38 +26,36 @@ Series = Mapping[tuple[str, ...], float | None]
 class Endpoint(Collector):
     """Takes its port at once, so that a busy one is refused before anything else starts."""
 
-    def __init__(self, port: int) -> None:
+    def __init__(self, host: str, port: int) -> None:
         self.journal: Journal | None = None
-        self.replay: ReplayClient | None = None
         registry = CollectorRegistry()
         registry.register(self)
         try:
-            self._server, _ = start_http_server(port, "127.0.0.1", registry)
+            self._server, _ = start_http_server(port, host, registry)
         except OSError as error:
-            raise InputError(f"cannot serve metrics on port {port}: {error.strerror}") from error
+            raise InputError(
+                f"cannot serve metrics on {host}, port {port}: {error.strerror}"
+            ) from error
 
     def close(self) -> None:
         self._server.shutdown()
         self._server.server_close()
 
     def collect(self) -> Iterable[Metric]:
-        families: list[Metric] = []
-        if self.journal:
-            with self.journal.lock:
-                families += _run_metrics(self.journal)
-        if self.replay:
-            with suppress(grpc.RpcError):  # the driver reports a lost shard; the rest still serve
-                families += _replay_metrics(self.replay.describe(timeout=2))
-        return families
+        if not (journal := self.journal):
+            return []
+        with journal.lock:
+            return [*_run_metrics(journal), *_health_metrics(journal), *_replay_metrics(journal)]
 
 
 def _run_metrics(journal: Journal) -> Iterator[Metric]:
-    totals = journal.totals
+    totals, ledger = journal.totals, journal.ledger
     for name, role, value, meaning in (
-        ("env_steps", "actor", totals.steps, "Steps played."),
+        ("env_steps", "actor", ledger.produced, "Steps played."),
         ("games", "actor", totals.games, "Games finished."),
-        ("learned_steps", "learner", totals.steps_learned, "Fresh steps learned from."),
+        ("learned_steps", "learner", ledger.consumed, "Fresh steps learned from."),
         ("replayed_steps", "learner", totals.steps_replayed, "Replayed steps learned from."),
+        ("undone_steps", "learner", ledger.undone, "Steps undone by a return to a checkpoint."),
         ("updates", "learner", totals.updates, "Optimizer steps."),
     ):
         yield _counter(name, meaning, ["role"], {(role,): value})
@@ -80,8 +78,33 @@ def _run_metrics(journal: Journal) -> Iterator[Metric]:
     yield histogram
 
 
-def _replay_metrics(shards: list[replay_pb2.ShardState]) -> Iterator[Metric]:
-    by_shard = {("replay", str(index)): shard for index, shard in enumerate(shards)}
+def _health_metrics(journal: Journal) -> Iterator[Metric]:
+    roster, ledger, pace = journal.roster, journal.ledger, journal.pace
+    for name, role, value, meaning in (
+        ("machines", "driver", len(roster.machines), "Machines that the run may use."),
+        ("buffered_steps", "replay", ledger.buffered, "Steps played and not yet learned from."),
+        ("policy_lag_limit", "learner", pace.settings.lag_bound, "The bound on policy lag."),
+        ("checkpoint_age_seconds", "learner", time.monotonic() - journal.saved_at, "Of the last."),
+    ):
+        yield _gauge(name, meaning, ["role"], {(role,): value})
+    lost: Series = {("driver", reason): steps for reason, steps in ledger.lost.items()}
+    yield _counter("lost_steps", "Steps that will never be learned from.", ["role", "reason"], lost)
+    stages: Series = {("driver", stage): stage == pace.limited_by for stage in _STAGES}
+    yield _gauge("limiting_stage", "1 for the busiest stage.", ["role", "stage"], stages)
+
+    ready = Counter(member.role for member in roster.members.values() if member.ready)
+    for family, name, counts, meaning in (
+        (_gauge, "processes", ready, "Processes at work."),
+        (_gauge, "processes_wanted", roster.wanted, "Processes that should be at work."),
+        (_counter, "restarts", roster.restarts, "Processes that died, hung or failed."),
+    ):
+        by_role: Series = {(_LABELS.get(role, role),): counts[role] for role in list(roster.wanted)}
+        yield family(name, meaning, ["role"], by_role)
+
+
+def _replay_metrics(journal: Journal) -> Iterator[Metric]:
+    known = [shard for shard in journal.roster.shards if shard in journal.shards]
+    by_shard = {("replay", str(shard.rank)): journal.shards[shard] for shard in known}
     by_table = {
         (*labels, name): table
         for labels, shard in by_shard.items()
@@ -95,6 +118,7 @@ def _replay_metrics(shards: list[replay_pb2.ShardState]) -> Iterator[Metric]:
         (_counter, "replay_received_bytes", by_shard, "received_bytes", "Bytes inserted."),
         (_counter, "replay_sent_bytes", by_shard, "sent_bytes", "Bytes served."),
         (_gauge, "replay_stored_bytes", by_shard, "stored_bytes", "Bytes held."),
+        (_gauge, "replay_limit_bytes", by_shard, "limit_bytes", "Bytes that may be held."),
     ):
         labels = ["role", "shard", "table"] if states is by_table else ["role", "shard"]
         yield family(name, meaning, labels, {k: getattr(v, field) for k, v in states.items()})

@@ -24,7 +24,10 @@ class Progress:
 
 class Pace:
     def __init__(self, settings: Settings, time_limit: float | None) -> None:
-        self._settings = settings
+        self.settings = settings
+        """With the present number of actors."""
+        self.limited_by: str | None = None
+        """Of late."""
         self.time_limit = time_limit
         """The run's training seconds at which this sitting ends."""
         self.times: Times = defaultdict(float)
@@ -55,8 +58,8 @@ class Pace:
         def spent(role: str, *activities: str) -> float:
             keys = [(role, activity) for activity in activities]
             total = sum(self.times.get(key, 0) - (since or {}).get(key, 0) for key in keys)
-            parallel = role == "actor" and not self._settings.serial
-            return total / (self._settings.actors if parallel else 1)
+            parallel = role == "actor" and not self.settings.serial
+            return total / (self.settings.actors if parallel else 1)
 
         busy = {
             "actors": spent("actor", "acting"),
@@ -67,7 +70,7 @@ class Pace:
 
     def progress(self, steps: int, training_seconds: float, score: float | None) -> Progress:
         """Call it regularly: the rate and the limiting stage are those of the latest calls."""
-        history, settings = self._history, self._settings
+        history, settings = self._history, self.settings
         if self._first and not (history and history[-1][:2] == self._last):
             history.append((*self._last, dict(self.times)))
         while len(history) > 2 and history[-1][0] - history[1][0] > _RECENT_SECONDS:
@@ -81,14 +84,9 @@ class Pace:
         if self.time_limit:
             fractions.append(training_seconds / self.time_limit)
             left.append(self.time_limit - training_seconds)
-        return Progress(
-            steps,
-            rate,
-            score,
-            min(1, max(fractions)),
-            max(0, min(left)) if left else None,
-            self.limiting_stage(history[0][2] if rate else None),
-        )
+        self.limited_by = self.limiting_stage(history[0][2] if rate else None)
+        seconds_left = max(0, min(left)) if left else None
+        return Progress(steps, rate, score, min(1, max(fractions)), seconds_left, self.limited_by)
 
     def _rate_since(self, then: float, steps: int) -> float | None:
         now, steps_now = self._last

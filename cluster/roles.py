@@ -1,170 +1,245 @@
-"""An actor, the learner and the evaluator, each wired to the shards, the weights and the driver.
+"""An actor, a learner and the evaluator, each wired to the shards, the weights and the driver."""
 
-Each role takes one turn at a time, so the same code runs in a process of its own or in `--serial`.
-"""
-
-import time
-from abc import ABC, abstractmethod
-from collections import defaultdict
+import itertools
+import json
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import grpc
 import torch
 
 from pacecar import algorithms
 from pacecar.actors.actor import Actor
 from pacecar.actors.evaluation import evaluate
+from pacecar.algorithms import peers, weights
 from pacecar.algorithms.base import Algorithm
 from pacecar.cluster import broadcast
 from pacecar.cluster import control_pb2 as pb
-from pacecar.cluster.control_pb2_grpc import ControlStub
-from pacecar.cluster.job import Job, Start
-from pacecar.core import rpc
-from pacecar.learners import devices
+from pacecar.cluster.link import Link, Role
+from pacecar.cluster.stopwatch import Stopwatch
+from pacecar.core.settings import Settings
+from pacecar.core.spaces import Spaces
+from pacecar.learners import devices, group
 from pacecar.learners.feed import Feed, Meal
 from pacecar.learners.learner import Learner
 from pacecar.replay.client import ReplayClient
-from pacecar.replay.layout import shard_of, table_specs
+from pacecar.replay.layout import table_specs
 from pacecar.replay.prefetch import prefetch
 
-
-class Stopwatch:
-    """Where a role's time goes."""
-
-    def __init__(self) -> None:
-        self._seconds: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def __call__(self, activity: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self._seconds[activity] += time.perf_counter() - began
-
-    def lap(self) -> dict[str, float]:
-        seconds = dict(self._seconds)
-        self._seconds.clear()
-        return seconds
+_INSERT_SECONDS = 60
 
 
-class Role(ABC):
-    def __init__(self, job: Job) -> None:
-        self._job, self._settings = job, job.settings
-        self._channel = rpc.connect(job.control)
-        self._control, self._token = ControlStub(self._channel), rpc.credentials(job.token)
-        self._replay = ReplayClient(job.shards, job.token, (job.settings.seed, job.first_step, 2))
-        self._clock = Stopwatch()
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    spaces: Spaces
+    rank: int
+    first_step: int
+    """The run's steps when the process was hired. It goes into seeds, so no game is repeated."""
+
+
+class _WithNetwork(Role):
+    def __init__(self, link: Link, job: Job) -> None:
+        self._link, self._job, self._settings = link, job, job.settings
+        seed = (job.settings.seed, job.first_step, job.rank, 2)
+        self._replay = ReplayClient((), link.wiring.access, seed)
         self._algorithm: Algorithm[Any, Any] = algorithms.build(job.settings, job.spaces)
+        policy, self._clock = self._algorithm.policy, Stopwatch()
+        policy.torso.encoder.register_forward_hook(self._clock.tick)
+        self._weights = broadcast.Subscription(
+            link.wiring.weights, lambda packed: policy.load_state_dict(weights.unpack(packed))
+        )
 
-    @abstractmethod
-    def turn(self) -> bool:
-        """Wait for one piece of work and do it. Returns whether the run goes on."""
+    def vitals(self) -> dict[str, Any]:
+        return {"stuck": self._clock.stuck}
 
     def close(self) -> None:
-        self._channel.close()
         self._replay.close()
 
 
-class ActorRole(Role):
-    def __init__(self, job: Job, rank: int) -> None:
-        super().__init__(job)
+class ActorRole(_WithNetwork):
+    def __init__(self, link: Link, job: Job) -> None:
+        super().__init__(link, job)
         training = job.settings.actors_compute_gradients
         devices.set_precision(self._algorithm, job.settings, devices.CPU, training)
-        self._actor = Actor(self._algorithm, rank, job.first_step)
-        self._weights = broadcast.Subscription(job.weights, self._algorithm.policy)
+        self._actor = Actor(self._algorithm, job.rank, job.first_step)
         self._tables = [spec.name for spec in table_specs(job.settings)]
+        self._unreported: pb.Round | None = None
 
     def turn(self) -> bool:
         with self._clock("waiting"):
-            credit = self._control.AwaitCredit(pb.Empty(), metadata=self._token)
+            while not ((credit := self._exchange()).stop or credit.HasField("ticket")):
+                self._weights.await_version(credit.needed_version, seconds=1)
         if credit.stop:
             return False
         with self._clock("acting"):
-            chunks, games = self._actor.play(self._weights.refresh)
+            chunks, games, steps = self._actor.play(self._weights.refresh)
         with self._clock("inserting"):
-            shard = shard_of(credit.ticket, self._settings)
-            self._replay.insert(shard, self._tables, chunks, rank=credit.ticket)
-        report = pb.Round(
+            trouble = self._insert(chunks, credit)
+        self._unreported = pb.Round(
             ticket=credit.ticket,
+            steps=steps,
             games=[pb.Game(**game._asdict()) for game in games],
             seconds=self._clock.lap(),
+            trouble=trouble,
         )
-        self._control.Deliver(report, metadata=self._token)
+        if self._settings.serial:  # its next turn comes only after the learner's
+            self._exchange(wants_credit=False)
         return True
 
     def close(self) -> None:
         self._actor.close()
         super().close()
 
+    def _exchange(self, wants_credit: bool = True) -> pb.Credit:
+        link, played, self._unreported = self._link, self._unreported, None
+        version = self._weights.refresh() if link.wiring.redis else None
+        turn = pb.Turn(played=played, wants_credit=wants_credit, version=version)
+        return link.call(link.driver.Exchange, turn)
 
-class LearnerRole(Role):
-    def __init__(self, job: Job, start: Start | None) -> None:
-        torch.manual_seed(job.settings.seed + job.first_step)
-        super().__init__(job)
-        device = devices.choose_device(job.settings)
-        self._learner = Learner(self._algorithm, device)
-        if start:
-            load = self._learner.restore if start.resumes else self._learner.adopt
-            load(start.checkpoint.policy, start.checkpoint.training)
-        learned = self._learner.steps // job.settings.batch_steps
-        self._feed = Feed(job.settings, self._replay, device, learned)
-        self._meals = self._fetch() if job.settings.serial else prefetch(self._fetch())
-        self._version = 0
-        broadcast.publish(job.weights, self._version, self._learner.policy_weights())
-        standing = pb.Standing(updates=self._learner.updates, steps=self._learner.steps)
-        self._control.Begin(standing, metadata=self._token)
+    def _insert(self, chunks: list[bytes], credit: pb.Credit) -> str:
+        """Returns why it could not, if so."""
+        self._replay.use(credit.shards)
+        try:
+            self._replay.insert(
+                credit.shard, self._tables, chunks, credit.ticket, credit.floor, _INSERT_SECONDS
+            )
+        except grpc.RpcError as error:
+            return f"cannot insert into the shard at {credit.shards[credit.shard]}: {_why(error)}"
+        return ""
+
+
+class _Serving(NamedTuple):
+    meal: Meal | None
+    progress: float
+    lesson: pb.Lesson
+    """As far as fetching can fill it in."""
+
+
+class LearnerRole(_WithNetwork):
+    """All learners take the same steps. Only the first publishes, reports and saves."""
+
+    def __init__(self, link: Link, job: Job) -> None:
+        settings, wiring = job.settings, link.wiring
+        torch.manual_seed(settings.seed + job.first_step + job.rank)
+        super().__init__(link, job)
+        device = devices.choose_device(settings)
+        enrolment = link.call(link.driver.Join, pb.Empty())
+        self._learner, self._term = Learner(self._algorithm, device), enrolment.term
+        self._learner.restore(enrolment.snapshot.policy, enrolment.snapshot.training)
+        if (count := settings.learners) > 1:
+            point = wiring.meeting_server or wiring.weights.with_name("learners")
+            group.join(point, self._term, job.rank, count, wiring.host, device)
+
+        self._feed = Feed(settings, self._replay, device, job.rank)
+        servings = self._fetch(enrolment.version)
+        self._servings = servings if settings.serial else prefetch(servings)
+        self._leads, self._orders, self._publisher = job.rank == 0, pb.Orders(), None
+        if self._leads:
+            if wiring.redis:
+                from pacecar.cluster.relay import Publisher
+
+                self._publisher = Publisher(wiring.redis, wiring.name)
+            self._publish(enrolment.version)
+            hardware = pb.Hardware(json=json.dumps(devices.describe(settings)))
+            link.call(link.driver.Begin, hardware)
 
     def turn(self) -> bool:
         with self._clock("waiting"):
-            served = next(self._meals, None)
-        orders = self._learn(*served) if served else pb.Orders(stop=True)
-        if orders.save or orders.stop:
+            serving = self._agree(next(self._servings, None))
+        if serving:
+            with self._clock("learning"):
+                lesson = self._learn(*serving)
+            if self._leads:
+                lesson.seconds.update(self._clock.lap())
+                self._orders = self._link.call(self._link.driver.Advance, lesson)
+        if self._leads and (self._orders.save or not serving):
             with self._clock("saving"):
                 policy, training = self._learner.policy_weights(), self._learner.training_state()
-                snapshot = pb.Snapshot(policy=policy, training=training)
-                self._control.Save(snapshot, metadata=self._token)
-        return not orders.stop
+                self._link.call(
+                    self._link.driver.Save, pb.Snapshot(policy=policy, training=training)
+                )
+        return serving is not None
 
-    def _fetch(self) -> Iterator[tuple[Meal, float, dict[str, float]]]:
-        clock = Stopwatch()
-        while not (claim := self._control.AwaitBatch(pb.Empty(), metadata=self._token)).stop:
+    def vitals(self) -> dict[str, Any]:
+        return super().vitals() | {"trouble": self._publisher.trouble if self._publisher else ""}
+
+    def close(self) -> None:
+        if self._publisher:
+            self._publisher.close()
+        super().close()
+
+    def _fetch(self, first_version: int) -> Iterator[_Serving]:
+        link, clock = self._link, Stopwatch()
+        for version in itertools.count(first_version):
+            claim = link.call(link.driver.AwaitBatch, pb.Version(version=version))
+            if claim.stop:
+                return
+            meal, trouble = None, ""
+            tickets = {holding.shard: holding.tickets for holding in claim.holdings}
             with clock("fetching"):
-                meal = self._feed.fetch(claim.tickets)
-            yield meal, claim.progress, clock.lap()
+                try:
+                    if any(tickets.values()):
+                        meal = self._feed.fetch(tickets, claim.first_step)
+                except grpc.RpcError as error:
+                    trouble = f"cannot fetch a batch: {_why(error)}"
+            lesson = pb.Lesson(version=version, seconds=clock.lap(), trouble=trouble)
+            yield _Serving(meal, claim.progress, lesson)
 
-    def _learn(self, meal: Meal, progress: float, fetching: dict[str, float]) -> pb.Orders:
-        lags = (self._version - meal.fresh["version"]).tolist()
-        with self._clock("learning"):
-            metrics, priorities = self._learner.learn(meal, progress)
-            self._version += 1
-            broadcast.publish(self._job.weights, self._version, self._learner.policy_weights())
+    def _agree(self, serving: _Serving | None) -> _Serving | None:
+        """What one learner lacks, all go without."""
+        if serving is None:
+            return None
+        meal = serving.meal
+        goes_on, fresh, replayed = peers.unanimous(
+            not self._orders.stop, meal is not None, bool(meal and meal.sample)
+        )
+        if meal and not replayed:
+            meal = Meal(meal.fresh)
+        return serving._replace(meal=meal if fresh else None) if goes_on else None
+
+    def _learn(self, meal: Meal | None, progress: float, lesson: pb.Lesson) -> pb.Lesson:
+        learner, steps, updates = self._learner, self._learner.steps, self._learner.updates
+        if meal:
+            metrics, priorities = learner.learn(meal, progress)
+            lesson.metrics.update(metrics)
+            lesson.lags.extend((lesson.version - meal.fresh["version"]).tolist())
+            lesson.steps, lesson.updates = learner.steps - steps, learner.updates - updates
+            if meal.replayed:
+                lesson.replayed_steps = peers.count() * meal.replayed["reward"].numel()
             if meal.sample and priorities is not None:
                 self._feed.prioritize(meal.sample, priorities)
-        lesson = pb.Lesson(
-            updates=self._learner.updates,
-            replayed_steps=meal.replayed["reward"].numel() if meal.replayed else 0,
-            lags=lags,
-            metrics=metrics,
-            seconds=self._clock.lap() | fetching,
-        )
-        return self._control.Advance(lesson, metadata=self._token)
+        if self._leads:
+            self._publish(lesson.version + 1)
+        return lesson
+
+    def _publish(self, version: int) -> None:
+        stamp, packed = broadcast.Stamp(self._term, version), self._learner.policy_weights()
+        if self._publisher:
+            self._publisher.publish(stamp, packed)
+        else:
+            broadcast.publish(self._link.wiring.weights, stamp, packed)
 
 
-class EvaluatorRole(Role):
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
+class EvaluatorRole(_WithNetwork):
+    def __init__(self, link: Link, job: Job) -> None:
+        super().__init__(link, job)
         devices.set_precision(self._algorithm, job.settings, devices.CPU, training=False)
-        self._weights = broadcast.Subscription(job.weights, self._algorithm.policy)
 
     def turn(self) -> bool:
-        due = self._control.AwaitEvaluation(pb.Empty(), metadata=self._token)
+        link, settings, policy = self._link, self._settings, self._algorithm.policy
+        due = link.call(link.driver.AwaitEvaluation, pb.Empty())
         if due.stop:
             return False
-        self._weights.refresh()
-        settings, policy = self._settings, self._algorithm.policy
-        evaluation = evaluate(
-            policy, settings, self._job.spaces, settings.eval_games, settings.seed
-        )
-        due.results.update(evaluation.statistics())
-        self._control.RecordEvaluation(due, metadata=self._token)
+        with self._clock("evaluating"):
+            self._weights.await_version(due.version, seconds=math.inf)
+            games = evaluate(policy, settings, self._job.spaces, settings.eval_games, settings.seed)
+        due.results.update(games.statistics())
+        link.call(link.driver.RecordEvaluation, due)
         return True
+
+
+def _why(error: grpc.RpcError) -> str:
+    return f"{error.code().name}: {error.details()}"

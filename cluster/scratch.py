@@ -7,29 +7,34 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
 
 # `read` fails when its input closes without a line, which the kernel sees to after `kill -9`.
-_JANITOR = 'read dismissed || exec "$@"'
+# It waits in the background, as no one's child: Ray kills the children of a worker that it stops.
+_JANITOR = 'exec 3<&0; (read dismissed <&3 || exec "$@") &'
 
 
 @contextmanager
-def scratch_folder(parent: Path) -> Iterator[Path]:
-    folder = tempfile.mkdtemp(prefix="pacecar-", dir=parent)
-    command = ["sh", "-c", _JANITOR, "janitor", sys.executable, "-P", __file__, folder]
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """Its name must be one that cannot be guessed."""
+    folder.mkdir(mode=0o700, exist_ok=True)
+    command = ["sh", "-c", _JANITOR, "janitor", sys.executable, "-P", __file__, str(folder)]
     quiet = subprocess.DEVNULL
     janitor = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
     )
+    janitor.wait()
     try:
-        yield Path(folder)
+        yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
         janitor.communicate(b"\n")
 
 
+@cache
 def shared_memory() -> Path:
     """Where files live in memory on Linux. Elsewhere the page cache does nearly as well."""
     return Path("/dev/shm") if Path("/dev/shm").is_dir() else Path(tempfile.gettempdir())

@@ -8,38 +8,44 @@ from contextlib import ExitStack, closing, contextmanager
 import torch
 
 from pacecar.cluster.coordinator import Coordinator
-from pacecar.cluster.job import Job, Start
-from pacecar.cluster.roles import ActorRole, EvaluatorRole, LearnerRole, Role
+from pacecar.cluster.link import Link, Role, Wiring
+from pacecar.cluster.roster import Member, Roster
 from pacecar.core.errors import RunError, explain
+from pacecar.core.settings import Settings
 from pacecar.learners import devices
-from pacecar.replay import shard
 
 
 class SerialCrew:
-    """One thread and a fixed order, so that the same seed gives the same run."""
+    """One thread and a fixed order, so that the same seed gives the same run. None is replaced."""
 
     def __init__(
-        self, job: Job, start: Start | None, coordinator: Coordinator, stack: ExitStack
+        self,
+        settings: Settings,
+        wiring: Wiring,
+        cast: Callable[[Member], Callable[[Link], Role]],
+        coordinator: Coordinator,
+        roster: Roster,
+        stack: ExitStack,
     ) -> None:
-        settings, self._coordinator = job.settings, coordinator
+        self._coordinator = coordinator
         stack.enter_context(devices.torch_threads(1))
         stack.enter_context(torch.random.fork_rng(devices=[]))
-        self.shards = [
-            stack.enter_context(closing(shard.serve(**job.shard_arguments(rank)))).address
-            for rank in range(settings.shards)
-        ]
-        job = job.with_shards(self.shards)
 
-        def hire(name: str, role: Callable[..., Role], *arguments: object) -> tuple[str, Role]:
-            with _blaming(name):
-                return name, stack.enter_context(closing(role(job, *arguments)))
+        def hire(role: str, count: int) -> Iterator[tuple[str, Role]]:
+            roster.wanted[role] = count
+            for rank in range(count):
+                member = roster.enrol(role, rank, wiring.machine)
+                link = stack.enter_context(closing(Link(wiring, member.number)))
+                with _blaming(member.name):
+                    player = stack.enter_context(closing(cast(member)(link)))
+                link.beat(ready=True, **player.vitals())
+                yield member.name, player
 
-        actors = [hire(f"actor {rank}", ActorRole, rank) for rank in range(settings.actors)]
-        self._actors, self._rounds = itertools.cycle(actors), settings.batch_rounds
-        if settings.eval_every:
-            self._evaluator = hire("evaluator", EvaluatorRole)
-        self._learner = hire("learner", LearnerRole, start)
-        self._working = {"learner"}
+        list(hire("shard", settings.shards))
+        self._actors = itertools.cycle(list(hire("actor", settings.actors)))
+        self._evaluators = list(hire("evaluator", bool(settings.eval_every)))
+        (self._learner,) = hire("learner", 1)
+        self._rounds, self._working = settings.batch_rounds, {"learner"}
 
     def work(self, seconds: float) -> set[str]:
         until = time.monotonic() + seconds
@@ -50,7 +56,7 @@ class SerialCrew:
             if _turn(*self._learner):
                 self._working = {"learner"}
             if self._coordinator.evaluation_due:
-                _turn(*self._evaluator)
+                _turn(*self._evaluators[0])
         return self._working
 
 

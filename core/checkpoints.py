@@ -27,10 +27,12 @@ class Manifest(BaseModel):
     """All that a checkpoint holds beside its tensors."""
 
     format_version: int = FORMAT_VERSION
-    steps: int
-    updates: int
-    training_seconds: float
-    score: float | None
+    steps: int = 0
+    """Played, when it was saved."""
+    steps_learned: int = 0
+    """That these weights have learned from."""
+    training_seconds: float = 0
+    score: float | None = None
     """The mean of the most recent training games."""
     spaces: Spaces
     settings: dict[str, Any]
@@ -81,6 +83,9 @@ class Checkpoints:
             except (OSError, ValueError) as error:
                 log.warning("checkpoint %s is damaged (%s); trying the next", path, error)
         raise InputError(f"{self._folder.parent} holds no intact checkpoint")
+
+    def __len__(self) -> int:
+        return len(self._newest_first())
 
     def _newest_first(self) -> list[Path]:
         numbered = (path for path in self._folder.glob("*") if path.name.isdecimal())

@@ -1,4 +1,4 @@
-"""The two ways a command fails, and help for a mistyped name."""
+"""The ways a command or a process fails, and help for a mistyped name."""
 
 import difflib
 import sys
@@ -13,6 +13,10 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run could not go on. The message gives the cause; the command exits with 1."""
+
+
+class PeerLostError(ConnectionError):
+    """Another data-parallel learner has gone. All of them will be started again."""
 
 
 def tell(message: str) -> None:

@@ -14,16 +14,20 @@ from typing import Any
 from pacecar.core.checkpoints import Checkpoints
 from pacecar.core.errors import InputError
 from pacecar.core.files import dump_yaml, replace_file
+from pacecar.core.segments import Segments
 from pacecar.core.settings import Settings, import_paths
 
 EPISODES = "episodes.csv"
 METRICS = "metrics.jsonl"
 EVALUATIONS = "evaluations.csv"
+EVENTS = "events.jsonl"
+TENSORBOARD = "tensorboard"
 
 _CONFIG = "config.yaml"
 _SUMMARY = "summary.json"
 _LOCK = ".lock"
 _ORIGIN = ".origin"
+_LOGS = (EPISODES, METRICS, EVALUATIONS, EVENTS)
 
 
 class Run:
@@ -32,6 +36,7 @@ class Run:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
         self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.replay = Segments(self.path / "replay")
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -47,6 +52,11 @@ class Run:
         return run
 
     @property
+    def has_begun(self) -> bool:
+        """Whether it got as far as its first checkpoint, which comes before any step."""
+        return len(self.checkpoints) > 0 or (self.path / EPISODES).exists()
+
+    @property
     def summary(self) -> dict[str, Any]:
         try:
             return json.loads((self.path / _SUMMARY).read_bytes())
@@ -56,10 +66,13 @@ class Run:
     @property
     def episodes(self) -> list[dict[str, float]]:
         """A row for each finished training game."""
-        with (self.path / EPISODES).open(newline="") as file:
-            return [
-                {name: float(cell) for name, cell in row.items()} for row in csv.DictReader(file)
-            ]
+        rows = csv.DictReader(self._whole_lines(EPISODES))
+        return [{name: float(cell) for name, cell in row.items()} for row in rows]
+
+    @property
+    def events(self) -> list[dict[str, Any]]:
+        """What befell the run: replaced processes, returns to a checkpoint, new sittings."""
+        return [json.loads(line) for line in self._whole_lines(EVENTS)]
 
     def require_trust(self, settings: dict[str, Any]) -> None:
         """Refuse settings that import code, unless this user made this very folder here."""
@@ -75,7 +88,9 @@ class Run:
         """Refuse a place where a new run would overwrite something."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file; choose another --out")
-        ours = (_SUMMARY, "checkpoints", _CONFIG, EPISODES, METRICS, EVALUATIONS)
+        ours = (_SUMMARY, "checkpoints", _CONFIG, *_LOGS)
+        if (self.path / _ORIGIN).exists() and not self.has_begun:
+            return  # a command was killed while it made the folder
         if taken := [name for name in ours if (self.path / name).exists()]:
             hint = ", or continue it with `pacecar resume`" if "checkpoints" in taken else ""
             raise InputError(
@@ -96,6 +111,10 @@ class Run:
             except BlockingIOError:
                 raise InputError(f"another command is writing {self.path}") from None
             yield
+
+    def require_unlocked(self) -> None:
+        if self.is_locked():
+            raise InputError(f"another command is writing {self.path}")
 
     def is_locked(self) -> bool:
         """Whether a command is writing the folder."""
@@ -120,9 +139,20 @@ class Run:
                 writer.writeheader()
             writer.writerows(rows)
 
-    def append_metrics(self, row: Mapping[str, Any]) -> None:
-        with (self.path / METRICS).open("a") as file:
-            print(json.dumps(row), file=file)
+    def append_json(self, log: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        with (self.path / log).open("a") as file:
+            file.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+    def mend(self) -> None:
+        """Cut off the half lines that a crash may have left."""
+        for path in filter(Path.exists, (self.path / log for log in _LOGS)):
+            with path.open("r+b") as file:
+                file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+    def _whole_lines(self, log: str) -> Iterator[str]:
+        if (self.path / log).exists():
+            with (self.path / log).open() as file:
+                yield from (line for line in file if line.endswith("\n"))
 
     def _fingerprint(self) -> bytes:
         """Differs for a copy of the folder, and cannot be worked out on another machine."""

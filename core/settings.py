@@ -1,6 +1,6 @@
 """The settings that every algorithm has. An algorithm's own file adds to them."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -21,6 +21,7 @@ Weight = Annotated[float, Field(ge=0)]
 Width = Annotated[int, Field(gt=0, le=16384)]
 
 MAX_SEED = 2**32 - 1
+MAX_ACTORS = 1024
 DEFAULT_ENV = "ALE/Enduro-v5"
 
 NATURE_CNN: dict[str, Any] = {
@@ -55,12 +56,16 @@ class Settings(BaseModel):
 
     serial: bool = False
     """Run every part in one process, without Ray, in an order that repeats."""
-    actors: Positive = Field(2, le=1024)
+    actors: Positive = Field(2, le=MAX_ACTORS)
     """Actor processes. Sized from the cores and memory if not given."""
+    max_actors: Natural = Field(0, le=MAX_ACTORS)
+    """If above `actors`, a run on a cluster follows its free cores, up to this many actors."""
     envs: Positive = Field(16, le=65536)
     """Environments in all, shared equally among the actors. 8 an actor if not given."""
     shards: Positive = Field(2, le=64)
     """Replay servers. One for every 16 actors, and at least 2, if not given."""
+    learners: Positive = Field(1, le=64)
+    """Data-parallel learners. Each takes an equal share of every batch and minibatch."""
     rollout: Positive = Field(32, le=16384)
     """Steps in a chunk. A batch is one chunk for each environment."""
     max_lag: Natural = Field(2, le=1000)
@@ -70,12 +75,22 @@ class Settings(BaseModel):
     learner_threads: Positive = Field(1, le=1024)
     """Threads for a learner on the CPU. Sized from the cores if not given."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where the learner runs."""
+    """Where the learners run."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """Of the image encoder. `auto` is bfloat16 where the hardware has instructions for it."""
     metrics_port: int | None = Field(None, ge=1, le=65535)
-    """Serve Prometheus metrics on this loopback port."""
-    checkpoint_every: Seconds = Field(60, gt=0)
+    """Serve Prometheus metrics on this port."""
+    metrics_host: str = "127.0.0.1"
+    """And on this address. The endpoint asks for no secret."""
+    tls: bool = False
+    """Encrypt the traffic of the shards and the driver, with a certificate made for the run."""
+    wait_for_machines: bool = False
+    """Start on a cluster that is still too small, as one that autoscales is at first."""
+    silence_timeout: Seconds = Field(10, ge=3)
+    """Replace a process that has not been heard from for this long."""
+    stall_timeout: Seconds = Field(60, ge=1)
+    """Replace a process whose step or update takes this long, or whose start takes 5 times that."""
+    checkpoint_every: Seconds = Field(50, gt=0)
     """Time between checkpoints."""
     keep_checkpoints: Positive = 3
     """How many of the newest checkpoints to keep, beside the best."""
@@ -147,6 +162,14 @@ class Settings(BaseModel):
         return False
 
     @property
+    def elastic(self) -> bool:
+        return self.max_actors > self.actors
+
+    def with_actors(self, actors: int) -> Self:
+        """The same settings, with a batch that suits this many actors."""
+        return self.model_copy(update={"actors": actors, "envs": actors * self.envs_per_actor})
+
+    @property
     def envs_per_actor(self) -> int:
         return self.envs // self.actors
 
@@ -189,10 +212,9 @@ class ReplaySettings(Settings):
         """α and β of prioritized replay, or None for uniform replay."""
         return None
 
-    def replayed_chunks(self, batch: int) -> int:
-        """How many chunks go with the run's n-th batch. Fractions carry over to the next."""
-        per_batch = self.replay_ratio * self.envs
-        return int((batch + 1) * per_batch) - int(batch * per_batch)
+    def replayed_chunks(self, before: int, fresh: int) -> int:
+        """How many go with `fresh` chunks, which follow `before` others. Fractions carry over."""
+        return int((before + fresh) * self.replay_ratio) - int(before * self.replay_ratio)
 
 
 def import_paths(settings: dict[str, Any]) -> list[str]:

@@ -1,8 +1,11 @@
 """From the shards to the learner's device."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import grpc
 import numpy as np
 import torch
 
@@ -11,11 +14,11 @@ from pacecar.core import chunk
 from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.learners.devices import Uploader
 from pacecar.replay.client import ReplayClient, Sample
-from pacecar.replay.layout import FRESH, REPLAY, shard_of
+from pacecar.replay.layout import FRESH, REPLAY
 
 
 class Meal(NamedTuple):
-    """All that one version of the weights learns from."""
+    """One learner's share of all that one version of the weights learns from."""
 
     fresh: Batch
     replayed: Batch | None = None
@@ -24,32 +27,23 @@ class Meal(NamedTuple):
 
 class Feed:
     def __init__(
-        self, settings: Settings, replay: ReplayClient, device: torch.device, first_batch: int = 0
+        self, settings: Settings, replay: ReplayClient, device: torch.device, rank: int = 0
     ) -> None:
-        self._settings, self._replay = settings, replay
+        self._settings, self._replay, self._rank = settings, replay, rank
         self._upload = Uploader(device)
-        self._first_batch = self._batch = first_batch
 
-    def fetch(self, tickets: Sequence[int]) -> Meal:
-        """The rounds that were played on these tickets, and their share of replayed chunks."""
+    def fetch(self, tickets: Mapping[str, Sequence[int]], first_step: int) -> Meal:
+        """The rounds that each shard holds under its `tickets`, with their due of replay."""
         settings = self._settings
-        rounds = np.bincount([shard_of(ticket, settings) for ticket in tickets]).tolist()
-        chunks = [
-            each
-            for shard, count in enumerate(rounds)
-            if count
-            for each in self._replay.take(shard, FRESH, count * settings.round_chunks)
-        ]
+        self._replay.use(list(tickets))
+        chunks = self._replay.take(FRESH, list(tickets.values()), self._rank, settings.learners)
         fresh = self._upload(Batch.of(chunk.decode(chunks)))
-        self._batch += 1
         if not isinstance(settings, ReplaySettings):
             return Meal(fresh)
 
-        collected = (self._batch - self._first_batch) * settings.batch_steps
-        count = settings.replayed_chunks(self._batch)
-        if collected < settings.replay_start or not count:
+        before = first_step // settings.rollout // settings.learners
+        if not (sample := self._sample(settings, settings.replayed_chunks(before, len(chunks)))):
             return Meal(fresh)
-        sample = self._replay.sample(REPLAY, count)
         replayed = chunk.decode(sample.chunks)
         _, beta = settings.priority_exponents or (0, 0)
         weight = (sample.probabilities.min() / sample.probabilities) ** beta
@@ -58,4 +52,12 @@ class Feed:
 
     def prioritize(self, sample: Sample, priorities: torch.Tensor) -> None:
         if isinstance(self._settings, ReplaySettings) and self._settings.priority_exponents:
-            self._replay.prioritize(REPLAY, sample, priorities.cpu().numpy())
+            with suppress(grpc.RpcError):  # a shard that has gone needs none
+                self._replay.prioritize(REPLAY, sample, priorities.cpu().numpy())
+
+    def _sample(self, settings: ReplaySettings, count: int) -> Sample | None:
+        """None before replay starts, and while a shard is being replaced."""
+        after = math.ceil(settings.replay_start / settings.rollout)
+        with suppress(LookupError, grpc.RpcError):
+            return self._replay.sample(REPLAY, count, after=after) if count else None
+        return None

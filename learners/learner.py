@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pacecar.algorithms import weights
+from pacecar.algorithms import peers, weights
 from pacecar.algorithms.base import Algorithm
 from pacecar.core.errors import RunError
 from pacecar.learners import devices
@@ -17,6 +17,7 @@ class Learner:
         self._algorithm, self._settings = algorithm.to(device), algorithm.settings
         algorithm.policy.train()
         devices.set_precision(algorithm, self._settings, device, training=True)
+        self._chunk_steps = self._settings.round_steps // self._settings.round_chunks
         self.steps = 0
         """How many fresh steps it has learned from."""
         algorithm.schedule(self.steps)
@@ -31,12 +32,14 @@ class Learner:
         decay = min(1, (1 - progress) / span) if span else 1
         for optimizer in algorithm.optimizers:
             optimizer.decay = decay
+        algorithm.batch_steps = len(meal.fresh["version"]) * peers.count() * self._chunk_steps
         metrics, priorities = algorithm.learn(meal.fresh, meal.replayed)
         algorithm.policy.torso.encoder.adapt(meal.fresh.frames)
-        self.steps += self._settings.batch_steps
+        self.steps += algorithm.batch_steps
         algorithm.schedule(self.steps)
 
-        report = {name: float(value.detach()) for name, value in metrics.items()}
+        averages = peers.average([value.detach() for value in metrics.values()])
+        report = dict(zip(metrics, map(float, averages), strict=True))
         sums = [each.sum().float() for each in algorithm.state_dict().values()]
         if not torch.stack(sums).isfinite().all():
             raise RunError(f"the weights are no longer finite at update {self.updates}: {report}")

@@ -1,6 +1,7 @@
-"""The tables that a run keeps on each shard, and which shard a round goes to."""
+"""The tables that a run keeps on each shard."""
 
 import math
+import sys
 
 from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.replay.tables import TableSpec
@@ -11,7 +12,7 @@ REPLAY = "replay"
 
 def table_specs(settings: Settings) -> list[TableSpec]:
     """Every chunk is listed in all of these."""
-    specs = [TableSpec(FRESH, "queue", chunks_in_flight(settings))]
+    specs = [TableSpec(FRESH, "queue", sys.maxsize)]  # the budget is what bounds it
     if isinstance(settings, ReplaySettings):
         capacity = math.ceil(settings.replay_size / settings.rollout / settings.shards)
         if exponents := settings.priority_exponents:
@@ -19,12 +20,3 @@ def table_specs(settings: Settings) -> list[TableSpec]:
         else:
             specs.append(TableSpec(REPLAY, "uniform", capacity))
     return specs
-
-
-def chunks_in_flight(settings: Settings) -> int:
-    """The most that the budget lets actors play ahead of the learner."""
-    return (settings.lag_bound + 1) * settings.batch_rounds * settings.round_chunks
-
-
-def shard_of(ticket: int, settings: Settings) -> int:
-    return ticket % settings.shards

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bpacecar/replay/replay.proto\x12\x0epacecar.replay\"\x07\n\x05\x45mpty\"=\n\rInsertRequest\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\x0c\x12\x0e\n\x06tables\x18\x02 \x03(\t\x12\x0c\n\x04rank\x18\x03 \x01(\x04\"-\n\rSampleRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\";\n\x0bSampleReply\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\x0c\x12\x0c\n\x04keys\x18\x02 \x03(\x04\x12\x0e\n\x06masses\x18\x03 \x03(\x01\"D\n\x11PrioritizeRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x04\x12\x12\n\npriorities\x18\x03 \x03(\x01\"\\\n\nTableState\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0c\n\x04mass\x18\x02 \x01(\x01\x12\x10\n\x08inserted\x18\x03 \x01(\x04\x12\x0f\n\x07sampled\x18\x04 \x01(\x04\x12\x0f\n\x07\x65victed\x18\x05 \x01(\x04\"\xd1\x01\n\nShardState\x12\x36\n\x06tables\x18\x01 \x03(\x0b\x32&.pacecar.replay.ShardState.TablesEntry\x12\x14\n\x0cstored_bytes\x18\x02 \x01(\x04\x12\x16\n\x0ereceived_bytes\x18\x03 \x01(\x04\x12\x12\n\nsent_bytes\x18\x04 \x01(\x04\x1aI\n\x0bTablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.pacecar.replay.TableState:\x02\x38\x01\x32\x95\x02\n\x06Replay\x12>\n\x06Insert\x12\x1d.pacecar.replay.InsertRequest\x1a\x15.pacecar.replay.Empty\x12\x44\n\x06Sample\x12\x1d.pacecar.replay.SampleRequest\x1a\x1b.pacecar.replay.SampleReply\x12\x46\n\nPrioritize\x12!.pacecar.replay.PrioritizeRequest\x1a\x15.pacecar.replay.Empty\x12=\n\x08\x44\x65scribe\x12\x15.pacecar.replay.Empty\x1a\x1a.pacecar.replay.ShardStateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bpacecar/replay/replay.proto\x12\x0epacecar.replay\"\x07\n\x05\x45mpty\"^\n\rInsertRequest\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\x0c\x12\x0e\n\x06tables\x18\x02 \x03(\t\x12\x13\n\x06ticket\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\r\n\x05\x66loor\x18\x04 \x01(\x04\x42\t\n\x07_ticket\"-\n\rSampleRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"J\n\x0bTakeRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0f\n\x07tickets\x18\x02 \x03(\x04\x12\x0c\n\x04part\x18\x03 \x01(\r\x12\r\n\x05parts\x18\x04 \x01(\r\"1\n\rExportRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x11\n\tfirst_key\x18\x02 \x01(\x04\"6\n\x06\x43hunks\x12\x0e\n\x06\x63hunks\x18\x01 \x03(\x0c\x12\x0c\n\x04keys\x18\x02 \x03(\x04\x12\x0e\n\x06masses\x18\x03 \x03(\x01\"D\n\x11PrioritizeRequest\x12\r\n\x05table\x18\x01 \x01(\t\x12\x0c\n\x04keys\x18\x02 \x03(\x04\x12\x12\n\npriorities\x18\x03 \x03(\x01\"\\\n\nTableState\x12\x0c\n\x04size\x18\x01 \x01(\x04\x12\x0c\n\x04mass\x18\x02 \x01(\x01\x12\x10\n\x08inserted\x18\x03 \x01(\x04\x12\x0f\n\x07sampled\x18\x04 \x01(\x04\x12\x0f\n\x07\x65victed\x18\x05 \x01(\x04\"\xe6\x01\n\nShardState\x12\x36\n\x06tables\x18\x01 \x03(\x0b\x32&.pacecar.replay.ShardState.TablesEntry\x12\x14\n\x0cstored_bytes\x18\x02 \x01(\x04\x12\x16\n\x0ereceived_bytes\x18\x03 \x01(\x04\x12\x12\n\nsent_bytes\x18\x04 \x01(\x04\x12\x13\n\x0blimit_bytes\x18\x05 \x01(\x04\x1aI\n\x0bTablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12)\n\x05value\x18\x02 \x01(\x0b\x32\x1a.pacecar.replay.TableState:\x02\x38\x01\x32\x8e\x03\n\x06Replay\x12>\n\x06Insert\x12\x1d.pacecar.replay.InsertRequest\x1a\x15.pacecar.replay.Empty\x12?\n\x06Sample\x12\x1d.pacecar.replay.SampleRequest\x1a\x16.pacecar.replay.Chunks\x12;\n\x04Take\x12\x1b.pacecar.replay.TakeRequest\x1a\x16.pacecar.replay.Chunks\x12?\n\x06\x45xport\x12\x1d.pacecar.replay.ExportRequest\x1a\x16.pacecar.replay.Chunks\x12\x46\n\nPrioritize\x12!.pacecar.replay.PrioritizeRequest\x1a\x15.pacecar.replay.Empty\x12=\n\x08\x44\x65scribe\x12\x15.pacecar.replay.Empty\x1a\x1a.pacecar.replay.ShardStateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,19 +36,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EMPTY']._serialized_start=47
   _globals['_EMPTY']._serialized_end=54
   _globals['_INSERTREQUEST']._serialized_start=56
-  _globals['_INSERTREQUEST']._serialized_end=117
-  _globals['_SAMPLEREQUEST']._serialized_start=119
-  _globals['_SAMPLEREQUEST']._serialized_end=164
-  _globals['_SAMPLEREPLY']._serialized_start=166
-  _globals['_SAMPLEREPLY']._serialized_end=225
-  _globals['_PRIORITIZEREQUEST']._serialized_start=227
-  _globals['_PRIORITIZEREQUEST']._serialized_end=295
-  _globals['_TABLESTATE']._serialized_start=297
-  _globals['_TABLESTATE']._serialized_end=389
-  _globals['_SHARDSTATE']._serialized_start=392
-  _globals['_SHARDSTATE']._serialized_end=601
-  _globals['_SHARDSTATE_TABLESENTRY']._serialized_start=528
-  _globals['_SHARDSTATE_TABLESENTRY']._serialized_end=601
-  _globals['_REPLAY']._serialized_start=604
-  _globals['_REPLAY']._serialized_end=881
+  _globals['_INSERTREQUEST']._serialized_end=150
+  _globals['_SAMPLEREQUEST']._serialized_start=152
+  _globals['_SAMPLEREQUEST']._serialized_end=197
+  _globals['_TAKEREQUEST']._serialized_start=199
+  _globals['_TAKEREQUEST']._serialized_end=273
+  _globals['_EXPORTREQUEST']._serialized_start=275
+  _globals['_EXPORTREQUEST']._serialized_end=324
+  _globals['_CHUNKS']._serialized_start=326
+  _globals['_CHUNKS']._serialized_end=380
+  _globals['_PRIORITIZEREQUEST']._serialized_start=382
+  _globals['_PRIORITIZEREQUEST']._serialized_end=450
+  _globals['_TABLESTATE']._serialized_start=452
+  _globals['_TABLESTATE']._serialized_end=544
+  _globals['_SHARDSTATE']._serialized_start=547
+  _globals['_SHARDSTATE']._serialized_end=777
+  _globals['_SHARDSTATE_TABLESENTRY']._serialized_start=704
+  _globals['_SHARDSTATE_TABLESENTRY']._serialized_end=777
+  _globals['_REPLAY']._serialized_start=780
+  _globals['_REPLAY']._serialized_end=1178
 # @@protoc_insertion_point(module_scope)

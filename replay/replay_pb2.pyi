@@ -41,9 +41,12 @@ class InsertRequest(_message.Message):
 
     CHUNKS_FIELD_NUMBER: _builtins.int
     TABLES_FIELD_NUMBER: _builtins.int
-    RANK_FIELD_NUMBER: _builtins.int
-    rank: _builtins.int
-    """A queue serves the lowest rank first, and equal ranks in order of arrival."""
+    TICKET_FIELD_NUMBER: _builtins.int
+    FLOOR_FIELD_NUMBER: _builtins.int
+    ticket: _builtins.int
+    """Names the insert. A retry of one of the last 65,536 does nothing."""
+    floor: _builtins.int
+    """No one will take a lower ticket any more, so queues evict those."""
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
@@ -53,13 +56,16 @@ class InsertRequest(_message.Message):
         *,
         chunks: _abc.Iterable[_builtins.bytes] | None = ...,
         tables: _abc.Iterable[_builtins.str] | None = ...,
-        rank: _builtins.int = ...,
+        ticket: _builtins.int | None = ...,
+        floor: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_ticket", b"_ticket", "ticket", b"ticket"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunks", b"chunks", "rank", b"rank", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_ticket", b"_ticket", "chunks", b"chunks", "floor", b"floor", "tables", b"tables", "ticket", b"ticket"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__ticket: _TypeAlias = _typing.Literal["ticket"]  # noqa: Y015
+    _WhichOneofArgType__ticket: _TypeAlias = _typing.Literal["_ticket", b"_ticket"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__ticket) -> _WhichOneofReturnType__ticket | None: ...
 
 Global___InsertRequest: _TypeAlias = InsertRequest  # noqa: Y015
 
@@ -86,7 +92,59 @@ class SampleRequest(_message.Message):
 Global___SampleRequest: _TypeAlias = SampleRequest  # noqa: Y015
 
 @_typing.final
-class SampleReply(_message.Message):
+class TakeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    TICKETS_FIELD_NUMBER: _builtins.int
+    PART_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    part: _builtins.int
+    """Several readers can each take one of `parts` shares of every ticket."""
+    parts: _builtins.int
+    @_builtins.property
+    def tickets(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        table: _builtins.str = ...,
+        tickets: _abc.Iterable[_builtins.int] | None = ...,
+        part: _builtins.int = ...,
+        parts: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["part", b"part", "parts", b"parts", "table", b"table", "tickets", b"tickets"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TakeRequest: _TypeAlias = TakeRequest  # noqa: Y015
+
+@_typing.final
+class ExportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TABLE_FIELD_NUMBER: _builtins.int
+    FIRST_KEY_FIELD_NUMBER: _builtins.int
+    table: _builtins.str
+    first_key: _builtins.int
+    def __init__(
+        self,
+        *,
+        table: _builtins.str = ...,
+        first_key: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_key", b"first_key", "table", b"table"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExportRequest: _TypeAlias = ExportRequest  # noqa: Y015
+
+@_typing.final
+class Chunks(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHUNKS_FIELD_NUMBER: _builtins.int
@@ -95,7 +153,9 @@ class SampleReply(_message.Message):
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
-    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """A table numbers its chunks in order of arrival."""
+
     @_builtins.property
     def masses(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """A chunk's chance in a draw is its mass over the table's."""
@@ -113,7 +173,7 @@ class SampleReply(_message.Message):
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___SampleReply: _TypeAlias = SampleReply  # noqa: Y015
+Global___Chunks: _TypeAlias = Chunks  # noqa: Y015
 
 @_typing.final
 class PrioritizeRequest(_message.Message):
@@ -202,9 +262,11 @@ class ShardState(_message.Message):
     STORED_BYTES_FIELD_NUMBER: _builtins.int
     RECEIVED_BYTES_FIELD_NUMBER: _builtins.int
     SENT_BYTES_FIELD_NUMBER: _builtins.int
+    LIMIT_BYTES_FIELD_NUMBER: _builtins.int
     stored_bytes: _builtins.int
     received_bytes: _builtins.int
     sent_bytes: _builtins.int
+    limit_bytes: _builtins.int
     @_builtins.property
     def tables(self) -> _containers.MessageMap[_builtins.str, Global___TableState]: ...
     def __init__(
@@ -214,10 +276,11 @@ class ShardState(_message.Message):
         stored_bytes: _builtins.int = ...,
         received_bytes: _builtins.int = ...,
         sent_bytes: _builtins.int = ...,
+        limit_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["received_bytes", b"received_bytes", "sent_bytes", b"sent_bytes", "stored_bytes", b"stored_bytes", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["limit_bytes", b"limit_bytes", "received_bytes", b"received_bytes", "sent_bytes", b"sent_bytes", "stored_bytes", b"stored_bytes", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

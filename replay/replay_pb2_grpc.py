@@ -42,7 +42,17 @@ class ReplayStub:
         self.Sample = channel.unary_unary(
                 '/pacecar.replay.Replay/Sample',
                 request_serializer=pacecar_dot_replay_dot_replay__pb2.SampleRequest.SerializeToString,
-                response_deserializer=pacecar_dot_replay_dot_replay__pb2.SampleReply.FromString,
+                response_deserializer=pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
+                _registered_method=True)
+        self.Take = channel.unary_unary(
+                '/pacecar.replay.Replay/Take',
+                request_serializer=pacecar_dot_replay_dot_replay__pb2.TakeRequest.SerializeToString,
+                response_deserializer=pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
+                _registered_method=True)
+        self.Export = channel.unary_unary(
+                '/pacecar.replay.Replay/Export',
+                request_serializer=pacecar_dot_replay_dot_replay__pb2.ExportRequest.SerializeToString,
+                response_deserializer=pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
                 _registered_method=True)
         self.Prioritize = channel.unary_unary(
                 '/pacecar.replay.Replay/Prioritize',
@@ -68,7 +78,21 @@ class ReplayServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Sample(self, request, context):
-        """Waits until the table can serve `count` chunks. A queue gives each chunk once.
+        """Waits until the table can serve `count` chunks. A queue gives each chunk once, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Take(self, request, context):
+        """Removes the chunks of these tickets from a queue. NOT_FOUND, and none, if any is missing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Export(self, request, context):
+        """Copies a replay table's chunks in order of arrival, as many as fit in a 64 MiB page.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -98,7 +122,17 @@ def add_ReplayServicer_to_server(servicer, server):
             'Sample': grpc.unary_unary_rpc_method_handler(
                     servicer.Sample,
                     request_deserializer=pacecar_dot_replay_dot_replay__pb2.SampleRequest.FromString,
-                    response_serializer=pacecar_dot_replay_dot_replay__pb2.SampleReply.SerializeToString,
+                    response_serializer=pacecar_dot_replay_dot_replay__pb2.Chunks.SerializeToString,
+            ),
+            'Take': grpc.unary_unary_rpc_method_handler(
+                    servicer.Take,
+                    request_deserializer=pacecar_dot_replay_dot_replay__pb2.TakeRequest.FromString,
+                    response_serializer=pacecar_dot_replay_dot_replay__pb2.Chunks.SerializeToString,
+            ),
+            'Export': grpc.unary_unary_rpc_method_handler(
+                    servicer.Export,
+                    request_deserializer=pacecar_dot_replay_dot_replay__pb2.ExportRequest.FromString,
+                    response_serializer=pacecar_dot_replay_dot_replay__pb2.Chunks.SerializeToString,
             ),
             'Prioritize': grpc.unary_unary_rpc_method_handler(
                     servicer.Prioritize,
@@ -164,7 +198,61 @@ class Replay:
             target,
             '/pacecar.replay.Replay/Sample',
             pacecar_dot_replay_dot_replay__pb2.SampleRequest.SerializeToString,
-            pacecar_dot_replay_dot_replay__pb2.SampleReply.FromString,
+            pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Take(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pacecar.replay.Replay/Take',
+            pacecar_dot_replay_dot_replay__pb2.TakeRequest.SerializeToString,
+            pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Export(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/pacecar.replay.Replay/Export',
+            pacecar_dot_replay_dot_replay__pb2.ExportRequest.SerializeToString,
+            pacecar_dot_replay_dot_replay__pb2.Chunks.FromString,
             options,
             channel_credentials,
             insecure,

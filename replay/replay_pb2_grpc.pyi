@@ -37,8 +37,12 @@ class ReplayStub:
     """Stores the chunks once and lists them in each named table: all of them, or none.
     Waits while a queue or the shard's memory is full.
     """
-    Sample: _grpc.UnaryUnaryMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]
-    """Waits until the table can serve `count` chunks. A queue gives each chunk once."""
+    Sample: _grpc.UnaryUnaryMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.Chunks]
+    """Waits until the table can serve `count` chunks. A queue gives each chunk once, oldest first."""
+    Take: _grpc.UnaryUnaryMultiCallable[_replay_pb2.TakeRequest, _replay_pb2.Chunks]
+    """Removes the chunks of these tickets from a queue. NOT_FOUND, and none, if any is missing."""
+    Export: _grpc.UnaryUnaryMultiCallable[_replay_pb2.ExportRequest, _replay_pb2.Chunks]
+    """Copies a replay table's chunks in order of arrival, as many as fit in a 64 MiB page."""
     Prioritize: _grpc.UnaryUnaryMultiCallable[_replay_pb2.PrioritizeRequest, _replay_pb2.Empty]
     """Keys that have been evicted in the meantime are passed over."""
     Describe: _grpc.UnaryUnaryMultiCallable[_replay_pb2.Empty, _replay_pb2.ShardState]
@@ -50,8 +54,12 @@ class ReplayAsyncStub(ReplayStub):
     """Stores the chunks once and lists them in each named table: all of them, or none.
     Waits while a queue or the shard's memory is full.
     """
-    Sample: _aio.UnaryUnaryMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]  # type: ignore[assignment]
-    """Waits until the table can serve `count` chunks. A queue gives each chunk once."""
+    Sample: _aio.UnaryUnaryMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.Chunks]  # type: ignore[assignment]
+    """Waits until the table can serve `count` chunks. A queue gives each chunk once, oldest first."""
+    Take: _aio.UnaryUnaryMultiCallable[_replay_pb2.TakeRequest, _replay_pb2.Chunks]  # type: ignore[assignment]
+    """Removes the chunks of these tickets from a queue. NOT_FOUND, and none, if any is missing."""
+    Export: _aio.UnaryUnaryMultiCallable[_replay_pb2.ExportRequest, _replay_pb2.Chunks]  # type: ignore[assignment]
+    """Copies a replay table's chunks in order of arrival, as many as fit in a 64 MiB page."""
     Prioritize: _aio.UnaryUnaryMultiCallable[_replay_pb2.PrioritizeRequest, _replay_pb2.Empty]  # type: ignore[assignment]
     """Keys that have been evicted in the meantime are passed over."""
     Describe: _aio.UnaryUnaryMultiCallable[_replay_pb2.Empty, _replay_pb2.ShardState]  # type: ignore[assignment]
@@ -72,8 +80,24 @@ class ReplayServicer(metaclass=_abc_1.ABCMeta):
         self,
         request: _replay_pb2.SampleRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_replay_pb2.SampleReply, _abc.Awaitable[_replay_pb2.SampleReply]]:
-        """Waits until the table can serve `count` chunks. A queue gives each chunk once."""
+    ) -> _typing.Union[_replay_pb2.Chunks, _abc.Awaitable[_replay_pb2.Chunks]]:
+        """Waits until the table can serve `count` chunks. A queue gives each chunk once, oldest first."""
+
+    @_abc_1.abstractmethod
+    def Take(
+        self,
+        request: _replay_pb2.TakeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.Chunks, _abc.Awaitable[_replay_pb2.Chunks]]:
+        """Removes the chunks of these tickets from a queue. NOT_FOUND, and none, if any is missing."""
+
+    @_abc_1.abstractmethod
+    def Export(
+        self,
+        request: _replay_pb2.ExportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replay_pb2.Chunks, _abc.Awaitable[_replay_pb2.Chunks]]:
+        """Copies a replay table's chunks in order of arrival, as many as fit in a 64 MiB page."""
 
     @_abc_1.abstractmethod
     def Prioritize(

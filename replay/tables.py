@@ -1,8 +1,9 @@
 """Tables: which chunk is served next, which one leaves, and when a caller has to wait."""
 
-import heapq
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -50,7 +51,7 @@ class Table(ABC):
     def can_sample(self, count: int) -> bool: ...
 
     @abstractmethod
-    def insert(self, stored: Sequence[Stored], rank: int) -> list[Stored]: ...
+    def insert(self, stored: Sequence[Stored], ticket: int | None) -> list[Stored]: ...
 
     @abstractmethod
     def sample(self, count: int) -> Draw: ...
@@ -64,12 +65,15 @@ class Table(ABC):
 
 
 class Queue(Table):
+    """Serves each chunk once: the oldest, or those that were inserted under some ticket."""
+
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec)
-        self._heap: list[tuple[int, int, Stored]] = []
+        self._by_ticket: OrderedDict[int, dict[int, Stored]] = OrderedDict()
+        self._floor = 0
 
     def __len__(self) -> int:
-        return len(self._heap)
+        return self.inserted - self.sampled - self.evicted
 
     def can_insert(self, count: int) -> bool:
         return len(self) + count <= self.spec.capacity
@@ -77,17 +81,42 @@ class Queue(Table):
     def can_sample(self, count: int) -> bool:
         return count <= len(self)
 
-    def insert(self, stored: Sequence[Stored], rank: int) -> list[Stored]:
-        for key, each in enumerate(stored, self.inserted):
-            heapq.heappush(self._heap, (rank, key, each))
+    def insert(self, stored: Sequence[Stored], ticket: int | None) -> list[Stored]:
+        name = -1 - self.inserted if ticket is None else ticket
+        self._by_ticket.setdefault(name, {}).update(enumerate(stored, self.inserted))
         self.inserted += len(stored)
         return []
 
     def sample(self, count: int) -> Draw:
-        taken = [heapq.heappop(self._heap) for _ in range(count)]
-        self.sampled += count
-        stored = [each for _, _, each in taken]
-        return Draw(stored, [key for _, key, _ in taken], [1.0] * count, removed=stored)
+        places = ((ticket, key) for ticket, keys in self._by_ticket.items() for key in keys)
+        return self._serve(list(itertools.islice(places, count)))
+
+    def take(self, tickets: Iterable[int], part: int, parts: int) -> Draw:
+        """Raises KeyError, and takes nothing, if a ticket has no such share."""
+        places = []
+        for ticket in dict.fromkeys(tickets):
+            if not (share := [key for key in self._by_ticket[ticket] if key % parts == part]):
+                raise KeyError(ticket)
+            places += [(ticket, key) for key in share]
+        return self._serve(places)
+
+    def evict_below(self, floor: int) -> list[Stored]:
+        if floor <= self._floor:
+            return []
+        self._floor = floor
+        stale = [ticket for ticket in self._by_ticket if 0 <= ticket < floor]
+        evicted = [each for ticket in stale for each in self._by_ticket.pop(ticket).values()]
+        self.evicted += len(evicted)
+        return evicted
+
+    def _serve(self, places: list[tuple[int, int]]) -> Draw:
+        stored = []
+        for ticket, key in places:
+            stored.append(self._by_ticket[ticket].pop(key))
+            if not self._by_ticket[ticket]:
+                del self._by_ticket[ticket]
+        self.sampled += len(stored)
+        return Draw(stored, [key for _, key in places], [1.0] * len(stored), removed=stored)
 
 
 class Uniform(Table):
@@ -104,7 +133,7 @@ class Uniform(Table):
     def can_sample(self, count: int) -> bool:
         return len(self) > 0
 
-    def insert(self, stored: Sequence[Stored], rank: int) -> list[Stored]:
+    def insert(self, stored: Sequence[Stored], ticket: int | None) -> list[Stored]:
         self._stored.update(enumerate(stored, self.inserted))
         self.inserted += len(stored)
         return self.evict(len(self) - self.spec.capacity)
@@ -118,6 +147,11 @@ class Uniform(Table):
         keys, masses = self._choose(count)
         self.sampled += count
         return Draw([self._stored[key] for key in keys], keys, masses)
+
+    def since(self, first_key: int) -> Iterator[tuple[int, Stored]]:
+        return (
+            (key, self._stored[key]) for key in range(max(first_key, self.evicted), self.inserted)
+        )
 
     def _choose(self, count: int) -> tuple[list[int], list[float]]:
         return self._rng.integers(self.evicted, self.inserted, count).tolist(), [1.0] * count
@@ -135,9 +169,9 @@ class Prioritized(Uniform):
     def mass(self) -> float:
         return self._tree.total
 
-    def insert(self, stored: Sequence[Stored], rank: int) -> list[Stored]:
+    def insert(self, stored: Sequence[Stored], ticket: int | None) -> list[Stored]:
         first = self.inserted
-        evicted = super().insert(stored, rank)
+        evicted = super().insert(stored, ticket)
         self._set(np.arange(first, self.inserted), self._highest)
         return evicted
 

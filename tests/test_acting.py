@@ -95,7 +95,7 @@ def test_recurrent_state_does_not_cross_games():
 
 def test_scores_are_raw_while_learning_is_clipped():
     ppo = build("ppo", env="toys:Constant-v0", env_kwargs={"reward": 7}, clip_rewards=True)
-    chunks, games = Actor(ppo, rank=0).play(lambda: 0)
+    chunks, games, _ = Actor(ppo, rank=0).play(lambda: 0)
     assert {game[:2] for game in games} == {(35, 5)}
     assert (chunk.decode(chunks).fields["reward"] == 1).all()
 

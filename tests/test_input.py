@@ -9,7 +9,7 @@ import pytest
 import torch
 from helpers import ALGORITHMS, command, resolve, train
 
-from pacecar import algorithms, config, sizing
+from pacecar import algorithms, config
 from pacecar.cli import main
 from pacecar.core import hardware
 
@@ -83,7 +83,7 @@ def test_cuda_without_a_gpu(capsys):
 def test_a_busy_metrics_port(capsys):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main([*CARTPOLE.split(), "--metrics-port", str(taken.getsockname()[1])]) == 2
-    assert "cannot serve metrics on port" in capsys.readouterr().err
+    assert "cannot serve metrics on 127.0.0.1, port" in capsys.readouterr().err
     assert not list(Path().iterdir())
 
 
@@ -222,13 +222,13 @@ def test_a_containers_limits_count(files, tmp_path):
     ],
 )
 def test_a_run_is_sized_to_the_machine(cores, gigabytes, preset, expected, monkeypatch):
-    monkeypatch.setattr(sizing.hardware, "usable_cores", lambda: cores)
-    monkeypatch.setattr(sizing.hardware, "usable_memory", lambda: gigabytes * 10**9)
+    monkeypatch.setattr(hardware, "usable_cores", lambda: cores)
+    monkeypatch.setattr(hardware, "usable_memory", lambda: gigabytes * 10**9)
     settings, _ = config.resolve("ppo", preset, None, {"device": "cpu"})
     assert (settings.actors, settings.envs, settings.shards) == expected
 
 
 def test_a_run_that_cannot_fit_in_memory_is_refused(monkeypatch):
-    monkeypatch.setattr(sizing.hardware, "usable_memory", lambda: 4 * 10**9)
+    monkeypatch.setattr(hardware, "usable_memory", lambda: 4 * 10**9)
     with pytest.raises(ValueError, match="MB of memory and has 4,000"):
         resolve("ppo", actors=20)

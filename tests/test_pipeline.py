@@ -10,17 +10,18 @@ import signal
 import subprocess
 import sys
 import urllib.request
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
-import psutil
 import pytest
 from helpers import PACECAR, command, eventually, free_port
+from live import background
 from prometheus_client.parser import text_string_to_metric_families
 
 import pacecar
 from pacecar.core import rpc
+from pacecar.core.access import Access
 
 ENDLESS = ["train", "ppo", "--env", "CartPole-v1", "--steps", "1B", "--actors", "2", "--out", "run"]
 
@@ -29,47 +30,6 @@ def trained(*words):
     result = command("train", *words, "--actors", 2, "--seed", 1, "--out", "run")
     assert result.returncode == 0, result.stderr
     return pacecar.Run("run")
-
-
-class Background:
-    """A command in its own process group, as in a terminal, and all that it starts."""
-
-    def __init__(self, words, **streams):
-        streams = streams or {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        environment = os.environ | {"HOME": str(Path("home").absolute())}
-        Path("home").mkdir()
-        self.process = psutil.Popen(words, env=environment, start_new_session=True, **streams)
-        self.family = []
-
-    def wait_for_updates(self):
-        def updated():
-            assert self.process.poll() is None, self.process.communicate()
-            return Path("run/summary.json").exists() and pacecar.Run("run").summary["updates"]
-
-        eventually(updated)
-        self.family = [self.process, *self.process.children(recursive=True)]
-        lines = [" ".join(each.cmdline()) for each in self.family]
-        self.scratch = {
-            Path(p) for line in lines for p in re.findall(r"(?:/tmp|/dev/shm)/pacecar-\w+", line)
-        }
-        assert {path.parent.name for path in self.scratch} >= {"tmp", "shm"}
-
-    def leftovers(self):
-        alive = [each for each in self.family if each.is_running() and each.status() != "zombie"]
-        return alive + [path for path in self.scratch if path.exists()]
-
-
-@contextmanager
-def background(words, **streams):
-    started = Background(words, **streams)
-    try:
-        started.wait_for_updates()
-        yield started
-    finally:
-        for each in {started.process, *started.family}:
-            with suppress(psutil.Error):  # the janitors end by themselves
-                if "scratch.py" not in " ".join(each.cmdline()):
-                    each.kill()
 
 
 def fetch(url):
@@ -133,8 +93,8 @@ def test_a_live_run_is_private_and_observable_and_ctrl_c_saves_and_leaves_nothin
     port = free_port()
     with background([*PACECAR, *ENDLESS, "--metrics-port", str(port)]) as live:
         titles = [" ".join(each.cmdline()) for each in live.family]
-        assert sum("ray::Host.hold" in title for title in titles) == 2
-        assert sum("ray::Host.play" in title for title in titles) == 3
+        roles = sorted(re.findall(r"ray::(\w+)\.play", " ".join(titles)))
+        assert roles == ["Actor", "Actor", "Learner", "Shard", "Shard"]
         sockets = [
             c for each in live.family for c in each.net_connections() if c.status == "LISTEN"
         ]
@@ -143,7 +103,7 @@ def test_a_live_run_is_private_and_observable_and_ctrl_c_saves_and_leaves_nothin
         (gcs,) = (each for each in live.family if each.name() == "gcs_server")
         (ray_port,) = (c.laddr.port for c in gcs.net_connections() if c.status == "LISTEN")
         with (
-            rpc.connect(f"127.0.0.1:{ray_port}") as channel,
+            rpc.connect(f"127.0.0.1:{ray_port}", Access("")) as channel,
             pytest.raises(grpc.RpcError) as refusal,
         ):
             channel.unary_unary("/ray.rpc.NodeInfoGcsService/GetClusterId")(b"", timeout=30)
@@ -163,7 +123,7 @@ def test_a_live_run_is_private_and_observable_and_ctrl_c_saves_and_leaves_nothin
     assert not list(Path("home").iterdir())
     run = pacecar.Run("run")
     assert run.summary["state"] == "interrupted"
-    assert run.checkpoints.load().manifest.updates == run.summary["updates"] > 0
+    assert run.checkpoints.load().manifest.steps_learned == run.summary["steps_learned"] > 0
 
 
 @pytest.mark.skipif(not shutil.which("prometheus"), reason="needs a Prometheus server")
@@ -190,7 +150,7 @@ def test_prometheus_scrapes_the_run_and_sigterm_saves():
                 assert live.process.wait(60) == 130
         finally:
             prometheus.kill()
-    assert pacecar.Run("run").checkpoints.load().manifest.updates > 0
+    assert pacecar.Run("run").checkpoints.load().manifest.steps_learned > 0
 
 
 def test_a_terminal_gets_a_live_line_and_kill_9_leaves_nothing():
@@ -207,21 +167,12 @@ def test_a_terminal_gets_a_live_line_and_kill_9_leaves_nothing():
     assert json.loads(command("status", "run", "--json").stdout)["state"] == "killed"
 
 
-def test_a_part_that_dies_ends_the_run_and_says_which():
-    with background([*PACECAR, *ENDLESS]) as live:
-        next(each for each in live.family if "Host.hold" in " ".join(each.cmdline())).kill()
-        output, _ = live.process.communicate(timeout=60)
-        assert (live.process.returncode, live.leftovers()) == (1, [])
-    assert re.search(r"the process of shard \d died", output), output
-    assert pacecar.Run("run").checkpoints.load().manifest.updates > 0
-
-
 def test_an_environment_that_raises_ends_the_run_with_its_traceback():
     faulty = ["--env", "toys:Faulty-v0", "--set", "env_kwargs.fault=raise"]
     result = command("train", "ppo", *faulty, "--out", "run")
     assert result.returncode == 1
     assert re.search(r'toys.py", line \d+, in step\n.*the simulator broke', result.stderr)
-    assert pacecar.Run("run").checkpoints.load().manifest.updates > 0
+    assert pacecar.Run("run").checkpoints.load().manifest.steps_learned > 0
 
 
 SCRIPT = """

@@ -14,9 +14,12 @@ from helpers import ALGORITHMS, build, noise, played, resolve, train
 from torch.testing import assert_close
 
 import pacecar
+from pacecar import api
 from pacecar.algorithms import weights
 from pacecar.cli import main
 from pacecar.cluster.driver import drive
+from pacecar.cluster.job import Start
+from pacecar.cluster.site import Site
 from pacecar.core import checkpoints
 from pacecar.learners import devices
 from pacecar.learners.feed import Meal
@@ -158,8 +161,9 @@ def test_a_short_sitting_keeps_the_runs_end_and_its_sizes():
 
     settings, spaces = resolve("ppo", **noise("ppo"), time="10h", serial=True, replay_memory="30MB")
     run = pacecar.Run("run")
+    start = Start(api._first_checkpoint(settings, spaces, None))
     with pytest.raises(KeyboardInterrupt):
-        drive(run, settings, spaces, None, time.monotonic(), interrupt)
+        drive(run, settings, Site.local(), start, time.monotonic(), interrupt)
     steps = run.summary["steps"]
     assert pacecar.resume(run, time="0.5s", quiet=True).summary["steps"] > steps
     assert run.checkpoints.load().manifest.settings == settings.model_dump(mode="json")
@@ -189,12 +193,12 @@ def test_the_newest_few_and_the_best_checkpoints_are_kept_and_damage_falls_back(
         manifest = last.manifest.model_copy(update={"steps": steps, "score": score})
         run.checkpoints.save(checkpoints.Checkpoint(manifest, last.policy, last.training), keep=2)
     kept = sorted(run.path.glob("checkpoints/*"))
-    assert [path.name for path in kept] == ["000002", "000004", "000005"]
+    assert [path.name for path in kept] == ["000003", "000005", "000006"]
     assert [run.checkpoints.load(best).manifest.steps for best in (True, False)] == [0, 3]
 
     (kept[-1] / "policy.safetensors").write_bytes(last.policy[:-1] + b"?")
     assert run.checkpoints.load().manifest.steps == 2
-    assert "000005 is damaged" in caplog.text
+    assert "000006 is damaged" in caplog.text
 
 
 def test_a_save_that_fails_midway_leaves_the_last_checkpoint(monkeypatch):
@@ -242,6 +246,13 @@ def test_a_run_folder_of_format_1_opens_whole():
     train("ppo", config=Path(__file__).parent / "fixtures/format-1/config.yaml", steps=1)
 
 
+def test_a_run_folder_of_format_1_gives_back_its_replay():
+    shutil.copytree(Path(__file__).parent / "fixtures/format-1-replay", "old")
+    assert [event["event"] for event in pacecar.Run("old").events] == ["resumed"]
+    replay = pacecar.resume("old", steps=1024 + 32, quiet=True).summary["ledger"]["replay"]
+    assert replay["held"] == 1024 + 32
+
+
 def test_eval_in_another_environment_needs_the_same_spaces():
     run = train("ppo", env="CartPole-v1", steps=1)
     gym.register("ShortPole-v0", gym.spec("CartPole-v1").entry_point, max_episode_steps=3)
@@ -262,4 +273,4 @@ def test_weights_that_are_not_finite_are_never_saved():
     huge = {"env": "toys:Constant-v0", "env_kwargs": {"reward": 3e38}, "checkpoint_every": 1e-9}
     with pytest.raises(pacecar.RunError, match="no longer finite"):
         train("ppo", **huge, steps="1M", out="run")
-    assert not list(Path("run").glob("checkpoints/*"))
+    assert pacecar.Run("run").checkpoints.load().manifest.steps_learned == 0

@@ -1,0 +1,97 @@
+"""Each role in a Ray actor of its own."""
+
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import cloudpickle
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from pacecar.cluster import remote_ray
+from pacecar.cluster.host import Failure, Host
+from pacecar.cluster.link import Link, Role, Wiring
+from pacecar.cluster.local_ray import local_ray
+from pacecar.cluster.roster import Member
+from pacecar.cluster.site import ROLE_LABEL, Machine, Site
+from pacecar.core.settings import Settings
+
+_SURVEY_SECONDS = 1
+_ROLES = ("actor", "learner", "shard", "relay", "evaluator")
+
+
+class RayLauncher:
+    """On a cluster an actor reserves a CPU. No other role does, so it can always be replaced."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        site: Site,
+        wiring: Wiring,
+        cast: Callable[[Member], Callable[[Link], Role]],
+        stack: ExitStack,
+    ) -> None:
+        self._settings, self._site, self._wiring, self._cast = settings, site, wiring, cast
+        if not site.clustered:
+            others = settings.learners + settings.shards + bool(settings.eval_every)
+            gpus = settings.learners * site.on_gpu(settings)
+            stack.enter_context(local_ray(settings.actors + others + bool(site.redis), gpus))
+        self._here = ray.get_runtime_context().get_node_id()
+        # The class's name becomes the process's, such as ray::Shard.play.
+        kinds = {role: type(role.title(), (Host,), {}) for role in _ROLES}
+        self._hosts: dict[str, Any] = {role: ray.remote(kind) for role, kind in kinds.items()}
+        self._handles: dict[Member, Any] = {}
+        self._tasks: dict[Any, Member] = {}
+        self._machines, self._surveyed = site.machines, time.monotonic()
+        stack.callback(lambda: [*map(self.stop, [*self._handles])])
+
+    def machines(self) -> list[Machine]:
+        if self._site.spreads and time.monotonic() - self._surveyed > _SURVEY_SECONDS:
+            self._machines, self._surveyed = remote_ray.survey(), time.monotonic()
+        return self._machines
+
+    def start(self, member: Member) -> None:
+        learns = member.role == "learner"
+        options = self._hosts[member.role].options(
+            num_cpus=int(member.role == "actor" and self._site.clustered),
+            num_gpus=int(learns and self._site.on_gpu(self._settings)),
+            **self._where(member),
+        )
+        threads = self._settings.learner_threads if learns else 1
+        host = self._handles[member] = options.remote(sys.path, threads)
+        pickled = cloudpickle.dumps(self._cast(member))
+        task = host.play.remote(self._wiring, self._site.spreads, member.number, pickled)
+        self._tasks[task] = member
+
+    def stop(self, member: Member) -> None:
+        self._tasks = {task: each for task, each in self._tasks.items() if each != member}
+        ray.kill(self._handles.pop(member))
+
+    def ended(self, seconds: float) -> list[tuple[Member, Failure | None]]:
+        if not (tasks := list(self._tasks)):
+            time.sleep(seconds)
+        elif ray.wait(tasks, timeout=seconds)[0]:
+            done, _ = ray.wait(tasks, num_returns=len(tasks), timeout=0)
+            return [(self._tasks[task], _outcome(task)) for task in done]
+        return []
+
+    def _where(self, member: Member) -> dict[str, Any]:
+        if not self._site.spreads:
+            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(self._here, soft=False)}
+        if member.role != "actor" and member.machine:
+            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(member.machine, False)}
+        # An actor that finds no core stays pending, which is what an autoscaler answers to.
+        anywhere = {ROLE_LABEL: "!in(driver,learner,shard)"}
+        if not member.machine:
+            return {"label_selector": anywhere, "scheduling_strategy": "SPREAD"}
+        preferred = NodeAffinitySchedulingStrategy(member.machine, True, _spill_on_unavailable=True)
+        return {"label_selector": anywhere, "scheduling_strategy": preferred}
+
+
+def _outcome(task: Any) -> Failure | None:
+    try:
+        return ray.get(task)
+    except ray.exceptions.RayError as error:
+        return Failure("died", f"died: {str(error).strip().splitlines()[-1]}")

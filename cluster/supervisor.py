@@ -1,0 +1,171 @@
+"""Keeping every role filled: hiring, noticing the dead and the hung, and when to give up."""
+
+import itertools
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Protocol
+
+from pacecar.cluster.coordinator import Coordinator
+from pacecar.cluster.host import Failure
+from pacecar.cluster.journal import Journal
+from pacecar.cluster.placement import Placement
+from pacecar.cluster.roster import Member
+from pacecar.cluster.site import Machine, Site
+from pacecar.core.errors import RunError
+from pacecar.core.settings import Settings
+
+# A rank is given up after five deaths in a row with no work between them, or three exceptions
+# with less than five minutes between them.
+_STRIKES = {"died": 1, "raised": 2}
+_MAX_STRIKES = 5
+_FORGIVEN_SECONDS = 300
+
+_START_STALLS = 5  # a start may take this many times `stall_timeout`
+_SUSPECT_SECONDS = 60
+_WAITING_SECONDS = 15  # before it says what it waits for
+
+
+class Launcher(Protocol):
+    def machines(self) -> list[Machine]: ...
+
+    def start(self, member: Member) -> None:
+        """On its `machine`, or for an actor wherever there is a core."""
+
+    def stop(self, member: Member) -> None: ...
+
+    def ended(self, seconds: float) -> list[tuple[Member, Failure | None]]:
+        """Wait up to that long for processes to end."""
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        site: Site,
+        launcher: Launcher,
+        coordinator: Coordinator,
+        journal: Journal,
+    ) -> None:
+        self._settings, self._site, self._launcher = settings, site, launcher
+        self._coordinator, self._journal, self._roster = coordinator, journal, journal.roster
+        self._strikes: Counter[str] = Counter()
+        self._suspected: dict[str | None, float] = {}
+        self._checked = self._complete = time.monotonic()
+
+    def work(self, seconds: float) -> set[str]:
+        """Let about that long pass. Returns the roles at work, or raises what will never heal."""
+        if not self._coordinator.stopping:
+            self._staff()
+        elif not self._coordinator.begun:  # they have nothing to save
+            for learner in self._roster.of("learner"):
+                self._release(learner)
+        for member, failure in itertools.chain(self._launcher.ended(seconds), self._hung()):
+            if member.number in self._roster.members:
+                self._lose(member, failure) if failure else self._release(member)
+        working = {member.role for member in self._roster.members.values()}
+        return working if self._coordinator.stopping else working | {"learner"}
+
+    def _staff(self) -> None:
+        settings, roster, wanted = self._settings, self._roster, self._roster.wanted
+        self._survey()
+        now = time.monotonic()
+        suspects = [m for m, at in self._suspected.items() if m and now - at < _SUSPECT_SECONDS]
+        on_gpu, members = self._site.on_gpu(settings), roster.members.values()
+        placement = Placement(settings, on_gpu, roster.machines, members, suspects)
+
+        wanted["learner"], wanted["shard"] = settings.learners, settings.shards
+        if placement.room_for_learners() >= settings.learners:
+            self._fill("learner", placement)
+        self._fill("shard", placement)
+        if settings.eval_every:
+            wanted["evaluator"] = 1
+            self._fill("evaluator", placement)
+        wanted["actor"] = settings.actors
+        if settings.elastic and self._site.clustered:
+            wanted["actor"] = min(placement.room_for_actors(), settings.max_actors)
+            self._coordinator.resize(max(1, wanted["actor"], len(roster.of("actor"))))
+        self._fill("actor", placement)
+        if self._site.redis:
+            self._fill_relays()
+        self._say_what_is_missing()
+
+    def _survey(self) -> None:
+        before, now = self._roster.machines, self._launcher.machines()
+        self._roster.machines = now
+        for verb, machines in (("joined", {*now} - {*before}), ("left", {*before} - {*now})):
+            for machine in machines:
+                self._journal.note(verb, f"the machine at {machine.address} has {verb}")
+
+    def _fill(self, role: str, placement: Placement) -> None:
+        ranks = {member.rank for member in self._roster.of(role)}
+        vacant = (rank for rank in itertools.count() if rank not in ranks)
+        for rank in itertools.islice(vacant, max(0, self._roster.wanted[role] - len(ranks))):
+            machine = placement.choose(role)
+            if machine or role == "actor":
+                self._launcher.start(
+                    self._roster.enrol(role, rank, machine.id if machine else None)
+                )
+
+    def _fill_relays(self) -> None:
+        roster = self._roster
+        in_need = {each.machine for each in roster.of("actor", "evaluator")}
+        in_need &= {machine.id for machine in roster.machines}
+        roster.wanted["relay"], relays = len(in_need), roster.of("relay")
+        ranks = {relay.rank for relay in relays}
+        vacant = (rank for rank in itertools.count() if rank not in ranks)
+        for machine, rank in zip(in_need - {each.machine for each in relays}, vacant, strict=False):
+            self._launcher.start(roster.enrol("relay", rank, machine))
+
+    def _say_what_is_missing(self) -> None:
+        roster, now = self._roster, time.monotonic()
+        present = Counter(member.role for member in roster.members.values() if member.vitals)
+        if not (missing := (roster.wanted | Counter(actor=1)) - present):
+            self._complete = now
+        elif now - self._complete > _WAITING_SECONDS:
+            needs = {"actor": "CPU", "learner": "GPU" * self._site.on_gpu(self._settings)}
+            parts = [
+                f"{count} {needs.get(role) or 'place'}{'s' * (count > 1)} for {role}s"
+                for role, count in missing.items()
+            ]
+            self._journal.complain(None, f"waiting for {', '.join(parts)}")
+            self._complete = now
+
+    def _hung(self) -> Iterator[tuple[Member, Failure]]:
+        settings, now = self._settings, time.monotonic()
+        # If the driver itself has been suspended, no one could have been heard.
+        passed, self._checked = min(1, now - self._checked), now
+        for member in self._roster.members.values():
+            if not member.vitals:
+                continue
+            member.age += passed
+            member.silence += passed
+            if not member.ready:
+                if member.age > _START_STALLS * settings.stall_timeout:
+                    yield member, Failure("died", "took too long to start (stall_timeout)")
+            elif member.silence > settings.silence_timeout:
+                self._suspected[member.machine] = now
+                yield member, Failure("died", "fell silent (silence_timeout)")
+            elif member.vitals.stuck > settings.stall_timeout:
+                yield member, Failure("died", "hung in its work (stall_timeout)")
+
+    def _release(self, member: Member, lost: bool = False) -> None:
+        self._launcher.stop(member)
+        self._coordinator.dismiss(member, lost)
+
+    def _lose(self, member: Member, failure: Failure) -> None:
+        group = self._roster.of("learner") if member.role == "learner" else [member]
+        what, seat = f"{member.name} {failure.cause}", min(each.name for each in group)
+        worked = any(each.worked for each in group)
+        if worked and (failure.kind == "died" or member.age > _FORGIVEN_SECONDS):
+            del self._strikes[seat]
+        if member.vitals or any(each.id == member.machine for each in self._roster.machines):
+            self._strikes[seat] += _STRIKES.get(failure.kind, _MAX_STRIKES)
+        hopeless = self._strikes[seat] >= _MAX_STRIKES
+        if not hopeless:
+            self._roster.restarts[member.role] += 1
+            self._journal.note("lost", what)
+        for each in group:
+            self._release(each, lost=True)
+        if hopeless:
+            raise RunError(what if failure.kind == "fatal" else f"again and again, {what}")

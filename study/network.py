@@ -92,6 +92,7 @@ class _OwnAction(nn.Module):
 
     def __init__(self, space: Space[object]) -> None:
         super().__init__()
+        offset: np.ndarray
         bounds = None
         if isinstance(space, Box):
             low, high = space.low.astype(np.float32), space.high.astype(np.float32)

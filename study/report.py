@@ -54,7 +54,7 @@ def report(
         found = [each if each.evaluation else _evaluated(each, games, trust) for each in found]
     sections = [_section(task, groups, targets) for task, groups in by_task(found).items()]
 
-    files = {}
+    files: dict[str, bytes] = {}
     for number, section in enumerate(sections, 1):
         prefix = f"task{number}-" if len(sections) > 1 else ""
         files |= {f"{prefix}{name}.png": png for name, png in section.figures.items()}

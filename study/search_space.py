@@ -1,4 +1,4 @@
-"""A sweep's file: settings as usual, of which some are distributions, such as `{choice: [2, 4]}`."""
+"""A sweep's file: settings as usual, of which some are distributions like `{choice: [2, 4]}`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

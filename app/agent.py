@@ -40,7 +40,8 @@ class Agent:
             self.policy = algorithms.find(settings.algorithm).policy_type(settings, self.spaces)
         self.policy.load_state_dict(weights.unpack(checkpoint.policy))
         self._greedy, self._seed = greedy, seed
-        self.player = Player(self.policy, self.spaces, 1, None if greedy else seed)
+        (first,) = evaluation.game_seeds(seed, 1)  # so that it samples as `evaluate(1)` does
+        self.player = Player(self.policy, self.spaces, 1, None if greedy else first)
 
     def make_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
         """The run's environment, preprocessed. Keywords, such as `render_mode`, go to it."""

@@ -3,9 +3,10 @@
 import json
 import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
-from unittest.mock import patch
 
 import pacecar
 from pacecar.core.errors import InputError, RunError, unknown
@@ -54,9 +55,7 @@ def _write_onnx(agent: "Agent", path: Path) -> None:
         observations = torch.stack([torch.tensor(env.reset(seed=n)[0]) for n in range(2)])
     inputs = (observations, *network.start(2))
     batch = torch.export.Dim("batch", max=_TRACED_BATCH)
-    # The exporter remarks on its own deprecations, and on torchvision's absence.
-    with warnings.catch_warnings(), patch.object(logging.root.manager, "disable", logging.WARNING):
-        warnings.simplefilter("ignore")
+    with _hushed():
         try:
             program = torch.onnx.export(
                 network,
@@ -76,6 +75,18 @@ def _write_onnx(agent: "Agent", path: Path) -> None:
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.save(path, external_data=False)
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporter remarks on its own deprecations, and on torchvision's absence."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
 
 
 def _write_rllib(agent: "Agent", path: Path) -> None:

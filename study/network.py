@@ -102,14 +102,14 @@ class _OwnAction(nn.Module):
             scale = high / 2 - low / 2 if bounded else np.ones_like(low)
         else:
             assert isinstance(space, Discrete | MultiDiscrete)
-            offset = np.array(space.start, np.int64)
+            offset = np.array(space.start, space.dtype)
             scale = np.ones_like(offset)
         self.register_buffer("offset", torch.tensor(offset), persistent=False)
         self.register_buffer("scale", torch.tensor(scale), persistent=False)
         self.register_buffer("bounds", bounds, persistent=False)
 
     def forward(self, choice: Tensor) -> Tensor:
-        action = self.offset + self.spread(choice)
+        action = (self.offset + self.spread(choice)).to(self.offset.dtype)
         return action if self.bounds is None else action.clamp(self.bounds[0], self.bounds[1])
 
     def spread(self, choice: Tensor) -> Tensor:

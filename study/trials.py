@@ -1,11 +1,13 @@
 """A search on Ray Tune. Each trial is a serial run on one core, judged in stages."""
 
+import io
 import math
 import os
 import shutil
 import tempfile
 import time
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -62,7 +64,8 @@ def run(search: Search, heard: Callable[[str, dict[str, Any], dict[str, Any]], N
         metric="score", mode="max", max_t=_STAGES, grace_period=1, reduction_factor=2
     )
     trainable = tune.with_parameters(Trial, search=search)
-    with tempfile.TemporaryDirectory() as storage, patch.dict(os.environ, _TUNE):
+    banners = redirect_stdout(io.StringIO())  # they point to the storage, which will be gone
+    with tempfile.TemporaryDirectory() as storage, patch.dict(os.environ, _TUNE), banners:
         tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": int(search.on_gpu)}),
             param_space={key: each.for_tune() for key, each in search.space.items()},

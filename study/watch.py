@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -21,6 +23,7 @@ from pacecar.study.outputs import PathLike, destination, require_new, staged
 
 _ATARI_FPS = 60
 _USUAL_FPS = 30
+_HEADLESS = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}  # or pygame looks for devices
 
 
 class Recording(NamedTuple):
@@ -64,7 +67,7 @@ def watch(
     if not 0.1 <= speed <= 100:
         raise InputError(f"--speed must be from 0.1 to 100, not {speed}")
     agent = load(run, best=best, greedy=greedy, seed=seed, trust=trust)
-    with _visible_env(agent) as env, staged(path) as stage:
+    with patch.dict(os.environ, _HEADLESS), _visible_env(agent) as env, staged(path) as stage:
         rate = _steps_per_second(agent, env) * speed
         stride = math.ceil(rate / film.MAX_FPS[path.suffix.lower()])
         shown = range(start, min(start + (steps or MAX_GAME_STEPS), MAX_GAME_STEPS), stride)

@@ -19,7 +19,7 @@ SUFFIXES = tuple(MAX_FPS)
 _ATARI_WIDTH = 160
 _MIN_WIDTH = 320
 _STRIP_HEIGHT, _MARGIN = 44, 10
-_COLUMNS = (0, 0.28, 0.72, 1)
+_COLUMNS = (0, 0.22, 0.74, 1)
 
 # Each frame has a palette of its own, or ffmpeg would hold them all back to choose one.
 _GIF = "split[a][b];[a]palettegen=64:stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
@@ -41,7 +41,7 @@ def captioned(screen: np.ndarray, captions: Mapping[str, str]) -> np.ndarray:
         captions.items(), itertools.pairwise(_COLUMNS), strict=True
     ):
         x, y = _MARGIN + round(left * room), frame.height - _STRIP_HEIGHT
-        fits = (n for n in range(15, 8, -1) if _font(n).getlength(text) < (right - left) * room - 4)
+        fits = (n for n in range(15, 8, -1) if _font(n).getlength(text) < (right - left) * room - 8)
         draw.text((x, y + 5), name, "#9aa4af", _font(11))
         draw.text((x, y + 35), text, "white", _font(next(fits, 8)), anchor="ls")
     return np.asarray(frame)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -140,7 +141,8 @@ def _action_names(env: gym.Env[Any, Any]) -> list[str]:
     named = isinstance(env.action_space, gym.spaces.Discrete)
     if not (named and env.has_wrapper_attr("get_action_meanings")):
         return []
-    return [name.lower() for name in env.get_wrapper_attr("get_action_meanings")()]
+    meanings = env.get_wrapper_attr("get_action_meanings")()
+    return [re.sub(r"(?<=.)(left|right|fire)", r"+\1", name.lower()) for name in meanings]
 
 
 def _numbers(values: Iterable[Any]) -> str:

@@ -28,6 +28,7 @@ from pacecar.learners.learner import Learner
 PathLike = str | os.PathLike[str]
 
 _OF_ONE_SITTING = ("metrics_port", "metrics_host", "wait_for_machines")
+_RESIZING = ("device", "learners", "serial")
 _RESUMABLE = (
     *("steps", "time", "envs", "device", "precision", "tls", "silence_timeout", "stall_timeout"),
     *("checkpoint_every", "keep_checkpoints", "eval_every", "eval_games", "serial"),
@@ -111,7 +112,7 @@ def resume(
     ends = {"steps": steps, "time": None if steps else _time_horizon(saved, trained, time_limit)}
 
     with attach(address, redis) as site:
-        resized = bool(settings.keys() & {"device", "learners"})
+        resized = any(settings.get(key, saved[key]) != saved[key] for key in _RESIZING)
         kept = _kept(saved, resized or not sizing.suits(summary["hardware"], site))
         values = kept | settings | ends
         if "actors" in settings:

@@ -46,10 +46,16 @@ class Background:
         assert {path.parent.name for path in self.scratch} >= {"tmp", "shm"}
 
     def member(self, name):
-        (pid,) = eventually(
-            lambda: [each["pid"] for each in self.summary()["processes"] if each["name"] == name]
-        )
-        return psutil.Process(pid)
+        """The living process that has this role and rank, once there is one."""
+
+        def find():
+            for each in self.summary()["processes"]:
+                with suppress(psutil.NoSuchProcess):
+                    if each["name"] == name:
+                        return psutil.Process(each["pid"])
+            return None
+
+        return eventually(find)
 
     def leftovers(self):
         alive = []

@@ -2,10 +2,13 @@
 
 import copy
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from pacecar.algorithms.encoders import Encoder
@@ -130,6 +133,26 @@ class Faulty(Constant):
         return observation, reward, *rest
 
 
+class Flaky(Constant):
+    """Hangs or raises at the first step that finds a file of that name, and removes the file."""
+
+    def step(self, action):
+        for fault in ("hang", "raise"):
+            with suppress(FileNotFoundError):
+                Path(fault).unlink()
+                time.sleep(10**6 * (fault == "hang"))
+                raise ZeroDivisionError("just this once")
+        return super().step(action)
+
+
+class SlowPole(CartPoleEnv):
+    """CartPole, slow enough for a run to last through many faults."""
+
+    def step(self, action):
+        time.sleep(0.0005)
+        return super().step(action)
+
+
 class Pretrained(Encoder):
     """As users' networks often are: partly frozen, and different in training."""
 
@@ -146,5 +169,7 @@ class Pretrained(Encoder):
 gym.register("Constant-v0", Constant, max_episode_steps=5)
 gym.register("Recall-v0", Recall)
 gym.register("Noise-v0", Noise)
+gym.register("Flaky-v0", Flaky, max_episode_steps=5)
+gym.register("SlowPole-v0", SlowPole, max_episode_steps=500)
 gym.register("Match-v0", Match)
 gym.register("Faulty-v0", Faulty, max_episode_steps=5)

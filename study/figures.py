@@ -17,7 +17,7 @@ from matplotlib.ticker import EngFormatter
 from pacecar.study import findings
 from pacecar.study.groups import Group
 from pacecar.study.records import Record
-from pacecar.study.statistics import condense, smooth
+from pacecar.study.statistics import curve
 from pacecar.study.tables import Table, number
 
 POINTS = 150
@@ -66,13 +66,13 @@ def band(records: Sequence[Record], x: str, y: str) -> Band | None:
     records = [record for record in records if len(record.games[x])]
     if not records:
         return None
-    curves = [condense(record.games[x], record.games[y], POINTS) for record in records]
-    grid = np.unique(np.concatenate([xs for xs, _ in curves]))
+    curves = [curve(record.games[x], record.games[y], POINTS) for record in records]
+    grid = np.unique(np.concatenate([xs for xs, _, _ in curves]))
     raw, smoothed = np.empty((2, len(records), len(grid)))
-    for seed, (record, (xs, ys)) in enumerate(zip(records, curves, strict=True)):
+    for seed, (record, (xs, ys, smooth_ys)) in enumerate(zip(records, curves, strict=True)):
         beyond = None if record.summary.state == "finished" else np.nan
         raw[seed] = np.interp(grid, xs, ys, np.nan, beyond)
-        smoothed[seed] = np.interp(grid, xs, smooth(ys), np.nan, beyond)
+        smoothed[seed] = np.interp(grid, xs, smooth_ys, np.nan, beyond)
     ends = np.nanmin(smoothed, 0), np.nanmax(smoothed, 0)
     return Band(grid, np.nanmean(raw, 0), np.nanmean(smoothed, 0), *ends)
 
@@ -94,7 +94,7 @@ def learning_curves(groups: Sequence[Group], x: str) -> Figure:
     figure = Figure((_WIDTH, 4.2))
     axes = figure.subplots()
     for index, group in enumerate(groups):
-        _curve(axes, group, index, x, "score")
+        _plot(axes, group, index, x, "score")
     _x_axis(axes, x)
     keys: list[Any] = [Line2D([], [], lw=2.5, **_line(index)) for index in range(len(groups))]
     labels = [group.label for group in groups]
@@ -109,8 +109,8 @@ def learning_curves(groups: Sequence[Group], x: str) -> Figure:
 def score_and_length(group: Group, index: int) -> Figure:
     figure = Figure((_WIDTH, 4.2))
     top, bottom = figure.subplots(2, sharex=True)
-    _curve(top, group, index, "step", "score")
-    _curve(bottom, group, index, "step", "length")
+    _plot(top, group, index, "step", "score")
+    _plot(bottom, group, index, "step", "length")
     _x_axis(bottom, "step")
     top.set_title(_short(group.label), loc="left", fontweight="bold")
     figure.align_ylabels()
@@ -159,17 +159,17 @@ def time_spent(spent: Table) -> Figure:
     return figure
 
 
-def _curve(axes: Axes, group: Group, index: int, x: str, y: str) -> None:
+def _plot(axes: Axes, group: Group, index: int, x: str, y: str) -> None:
     axes.set_ylabel("game length" if y == "length" else y)
     axes.grid(True)
-    if not (curve := band(group.records, x, y)):
+    if not (drawn := band(group.records, x, y)):
         return
     line = _line(index)
-    axes.fill_between(curve.x, curve.low, curve.high, color=line["color"], alpha=0.14, lw=0)
-    axes.plot(curve.x, curve.raw, color=line["color"], alpha=0.3, lw=0.9)
-    axes.plot(curve.x, curve.smoothed, lw=2, marker="o" if len(curve.x) < 4 else "", **line)
+    axes.fill_between(drawn.x, drawn.low, drawn.high, color=line["color"], alpha=0.14, lw=0)
+    axes.plot(drawn.x, drawn.raw, color=line["color"], alpha=0.3, lw=0.9)
+    axes.plot(drawn.x, drawn.smoothed, lw=2, marker="o" if len(drawn.x) < 4 else "", **line)
     if returns := [getattr(event, x) for record in group.records for event in record.returns]:
-        heights = np.interp(returns, curve.x, curve.smoothed)
+        heights = np.interp(returns, drawn.x, drawn.smoothed)
         axes.plot(returns, heights, "v", color=line["color"], mec=_INK, ms=8, zorder=3)
 
 

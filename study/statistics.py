@@ -106,6 +106,15 @@ def condense(x: np.ndarray, y: np.ndarray, points: int) -> tuple[np.ndarray, np.
     ]
 
 
+def curve(x: np.ndarray, y: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At most `points` points of x, raw y and smoothed y.
+
+    Few games are smoothed one by one. They end in waves, and an average of waves would lag far.
+    """
+    xs, raw = condense(x, y, points)
+    return xs, raw, condense(x, smooth(y), points)[1] if len(y) <= points else smooth(raw)
+
+
 def recent_means(scores: np.ndarray) -> np.ndarray:
     """At each game, the mean of the last 20. Before the 20th there is none."""
     sums = np.concatenate(([0], np.cumsum(scores)))

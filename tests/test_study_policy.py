@@ -1,6 +1,7 @@
 """A trained policy, taken away: in a plain loop, on film, in ONNX Runtime and in RLlib."""
 
 import json
+import logging
 import shutil
 from pathlib import Path
 
@@ -98,7 +99,8 @@ def rllib_game(path, agent, explore=False):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_exports_choose_the_originals_actions_over_a_whole_game(case):
+def test_exports_choose_the_originals_actions_over_a_whole_game(case, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])  # pytest's are slow
     run = lively(*CASES[case])
     agent = pacecar.load(run, greedy=True)
     seen, taken = own_game(agent, agent.make_env(), seed=3)

@@ -71,6 +71,12 @@ def test_condensing_averages_each_stretch_that_holds_a_game():
     assert (x.tolist(), y.tolist()) == ([2, 39.5], [15, 6])
 
 
+def test_a_curve_smooths_few_games_one_by_one_and_many_by_their_points():
+    x, y = np.repeat([1.0, 2], 16), np.repeat([0.0, 80], 16)
+    assert statistics.curve(x, y, points=8)[2] == pytest.approx([0, 80 / 1.6])
+    assert statistics.curve(x, y, points=32)[2] == pytest.approx([0, 80 - 120 / 16], abs=0.01)
+
+
 def test_correlation():
     x = np.array([1.0, 2, 3, 4])
     assert statistics.correlation(x, np.array([1.0, 3, 2, 4])) == pytest.approx(0.8)

@@ -33,6 +33,7 @@ def test_a_comparison_runs_side_by_side_on_separate_machines_and_a_sweep_uses_th
         assert [run.summary["state"] for run in runs] == ["interrupted"] * 2
 
         head.append("sweep.yaml", "env: toys:Constant-v0\nsteps: 64\nlr: {grid: [0.1, 0.2]}")
-        head.run(*["pacecar", "sweep", "ppo", "--config", "sweep.yaml", "--address", "auto", "--out", "found"])
+        words = "pacecar sweep ppo --config sweep.yaml --address auto --out found"
+        head.run(*words.split())
         with head.path("found/trials.csv").open() as file:
             assert [row["score"] for row in csv.DictReader(file)] == ["5.0", "5.0"]

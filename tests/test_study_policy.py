@@ -104,7 +104,7 @@ def test_exports_choose_the_originals_actions_over_a_whole_game(case, monkeypatc
     run = lively(*CASES[case])
     agent = pacecar.load(run, greedy=True)
     seen, taken = own_game(agent, agent.make_env(), seed=3)
-    assert len(np.unique(taken)) > 2
+    assert (taken[1:] != taken[:-1]).sum() > 3
     assert main(["export", str(run.path), "--format", "onnx", "--out", "policy.onnx"]) == 0
     np.testing.assert_allclose([*onnx_actions("policy.onnx", seen)], taken, atol=1e-4)
     np.testing.assert_allclose([*onnx_actions("policy.onnx", seen[:2], 70)], taken[:2], atol=1e-4)
@@ -112,7 +112,7 @@ def test_exports_choose_the_originals_actions_over_a_whole_game(case, monkeypatc
 
     seen, taken = rllib_game(pacecar.export(run, format="rllib", out="module"), agent)
     agent.reset()
-    assert len(np.unique(taken)) > 2
+    assert (taken[1:] != taken[:-1]).sum() > 3
     np.testing.assert_allclose([agent.act(each) for each in seen], taken, atol=1e-4)
 
 

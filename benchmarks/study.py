@@ -17,8 +17,8 @@ import numpy as np
 from common import PACECAR, judge, summary, trained
 
 EVALUATIONS = {  # the environment, its games for each core, and its actors' environments to try
-    "enduro": ("ALE/Enduro-v5", 12, (8, 16, 32)),
-    "enduro-v4": ("Enduro-v4", 8, (8, 16, 32)),
+    "enduro": ("ALE/Enduro-v5", 20, (8, 32)),
+    "enduro-v4": ("Enduro-v4", 15, (8, 32)),
     "cartpole": ("CartPole-v1", 2500, (8, 64, 256)),
 }
 GAME_LENGTHS = {"enduro": 5000, "cartpole": 20}  # of made-up runs: CartPole's is random play's

@@ -105,11 +105,13 @@ def _check_machine(settings: Settings, spaces: Spaces, site: Site) -> None:
             f"this run needs about {_mb(needed)} of memory and has {_mb(machine.memory)}; "
             "lower actors, envs or rollout, or use --serial"
         )
-    if settings.replay_memory > machine.memory:
-        raise InputError(
-            f"replay_memory ({_mb(settings.replay_memory)}) is more than this machine has "
-            f"({_mb(machine.memory)})"
-        )
+    if isinstance(settings, ReplaySettings):
+        table = settings.replay_size // settings.rollout * _chunk_bytes(settings, spaces)
+        if min(table, settings.replay_memory) > machine.memory - needed:
+            raise InputError(
+                f"replay may grow beyond the {_mb(machine.memory - needed)} that this machine has "
+                "left for it; lower replay_memory or replay_size"
+            )
 
 
 def _check_cluster(settings: Settings, site: Site) -> None:

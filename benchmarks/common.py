@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 RESULTS = Path(__file__).parent / "results"
+TESTS = Path(__file__).parents[1] / "tests"
 PACECAR = [sys.executable, "-m", "pacecar"]
 
 

@@ -5,7 +5,7 @@ import time
 
 from common import record
 
-from pacecar.core import chunk
+from pacecar.core import chunk, hardware
 from pacecar.core.access import Access
 from pacecar.replay.client import ReplayClient
 from pacecar.replay.shard import serve
@@ -58,6 +58,7 @@ def measure(client, table, chunks):
 
 
 if __name__ == "__main__":
+    hardware.keep_freed_memory()  # as a learner does
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     context.Process(target=shard, args=[theirs], daemon=True).start()

@@ -134,7 +134,7 @@ class Journal:
                 self._now(self.ledger.produced) | {"event": event, "text": text}
             )
         if aloud:
-            tell(f"pacecar: {text}")
+            tell(f"pacecar: {text.splitlines()[0]}")
 
     def complain(self, who: Member | None, trouble: str) -> None:
         """Note a trouble that lasts, and that many processes may share, now and then."""

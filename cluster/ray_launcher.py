@@ -93,5 +93,8 @@ class RayLauncher:
 def _outcome(task: Any) -> Failure | None:
     try:
         return ray.get(task)
+    except ray.exceptions.OutOfMemoryError:
+        return Failure("died", "was killed by Ray, because its machine ran low on memory")
     except ray.exceptions.RayError as error:
-        return Failure("died", f"died: {str(error).strip().splitlines()[-1]}")
+        gist = str(error).strip().splitlines()[-1].partition(". ")[0]
+        return Failure("died", f"died (Ray says: {gist})")

@@ -148,13 +148,13 @@ class LearnerRole(_WithNetwork):
 
     def turn(self) -> bool:
         with self._clock("waiting"):
-            serving = self._agree(next(self._servings, None))
-        if serving:
-            with self._clock("learning"):
-                lesson = self._learn(*serving)
-            if self._leads:
-                lesson.seconds.update(self._clock.lap())
-                self._orders = self._link.call(self._link.driver.Advance, lesson)
+            serving = next(self._servings, None)
+        with self._clock("learning"):
+            serving = self._agree(serving) if serving else None
+            lesson = self._learn(*serving) if serving else None
+        if self._leads and lesson:
+            lesson.seconds.update(self._clock.lap())
+            self._orders = self._link.call(self._link.driver.Advance, lesson)
         if self._leads and (self._orders.save or not serving):
             with self._clock("saving"):
                 policy, training = self._learner.policy_weights(), self._learner.training_state()
@@ -188,10 +188,8 @@ class LearnerRole(_WithNetwork):
             lesson = pb.Lesson(version=version, seconds=clock.lap(), trouble=trouble)
             yield _Serving(meal, claim.progress, lesson)
 
-    def _agree(self, serving: _Serving | None) -> _Serving | None:
+    def _agree(self, serving: _Serving) -> _Serving | None:
         """What one learner lacks, all go without."""
-        if serving is None:
-            return None
         meal = serving.meal
         goes_on, fresh, replayed = peers.unanimous(
             not self._orders.stop, meal is not None, bool(meal and meal.sample)

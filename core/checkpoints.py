@@ -62,8 +62,12 @@ class Checkpoints:
         partial = self._folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        for name, contents in files.items():
-            write_durably(partial / name, contents)
+        try:
+            for name, contents in files.items():
+                write_durably(partial / name, contents)
+        except OSError:
+            shutil.rmtree(partial)  # on a full disk, this leaves room to say so
+            raise
         existing = self._newest_first()
         partial.rename(self._folder / f"{int(existing[0].name) + 1 if existing else 1:06}")
 

@@ -23,6 +23,7 @@ MAX_CHUNK_BYTES = 2**28
 """No chunk unpacks to more than this."""
 
 _LENGTH = struct.Struct("<I")
+_MAX_HEADER_BYTES = 2**16
 
 
 class ChunkError(ValueError):
@@ -65,39 +66,60 @@ def encode(chunks: Chunks) -> list[bytes]:
 def decode(chunks: Sequence[bytes]) -> Chunks:
     """Join chunks that share one layout."""
     try:
-        return _join(_decompress(chunks))
-    except (ValueError, TypeError, KeyError, struct.error, zstandard.ZstdError) as error:
+        return _join(*_unpack(chunks))
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        RecursionError,
+        struct.error,
+        zstandard.ZstdError,
+    ) as error:
         raise ChunkError(f"malformed chunk: {error}") from error
 
 
-def _decompress(chunks: Sequence[bytes]) -> list[bytes]:
-    if any(not 0 <= zstandard.frame_content_size(chunk) <= MAX_CHUNK_BYTES for chunk in chunks):
+def _unpack(chunks: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The records, the frames, and how many of those each chunk has. Frames are never copied."""
+    sizes = np.array([zstandard.frame_content_size(chunk) for chunk in chunks])
+    if sizes.min() < 0 or sizes.max() > MAX_CHUNK_BYTES:
         raise ValueError(f"it must state a size of at most {MAX_CHUNK_BYTES} bytes")
     decompressor = zstandard.ZstdDecompressor()
-    return [decompressor.decompress(chunk) for chunk in chunks]
-
-
-def _join(bodies: list[bytes]) -> Chunks:
-    record_start = _LENGTH.size + _LENGTH.unpack_from(bodies[0])[0]
-    prefix = bodies[0][:record_start]
+    first = decompressor.stream_reader(chunks[0])
+    length = first.read(_LENGTH.size)
+    prefix = length + first.read(min(_LENGTH.unpack(length)[0], _MAX_HEADER_BYTES))
     record, frame_dtype, frame_shape = _layout(prefix[_LENGTH.size :])
-    frames_start = record_start + record.itemsize
-    frame_bytes = np.array([len(body) for body in bodies]) - frames_start
-    counts, spare = np.divmod(frame_bytes, max(1, math.prod(frame_shape) * frame_dtype.itemsize))
-    if spare.any() or counts.min() < 0 or not all(body.startswith(prefix) for body in bodies):
-        raise ValueError("its contents do not match the header")
 
-    views = [memoryview(body) for body in bodies]
-    records = np.frombuffer(b"".join(view[record_start:frames_start] for view in views), record)
-    frames = np.frombuffer(bytearray().join(view[frames_start:] for view in views), frame_dtype)
-    fields = {name: records[name].copy() for name in record.names or ()}
+    frames_start = len(prefix) + record.itemsize
+    frame_bytes = sizes - frames_start
+    counts, spare = np.divmod(frame_bytes, max(1, math.prod(frame_shape) * frame_dtype.itemsize))
+    if spare.any() or counts.min() < 0:
+        raise ValueError("its size does not match the header")
+    frames, records = np.empty(frame_bytes.sum(), np.uint8), []
+    for chunk, size, end in zip(chunks, frame_bytes, frame_bytes.cumsum(), strict=True):
+        reader = decompressor.stream_reader(chunk)
+        head = reader.read(frames_start)
+        filled = reader.readinto(frames[end - size : end]) if size else 0
+        # Reading past the end is what checks the checksum.
+        if (
+            not head.startswith(prefix)
+            or len(head) + filled < frames_start + size
+            or reader.read(1)
+        ):
+            raise ValueError("its contents do not match the header")
+        records.append(head[len(prefix) :])
+    joined = frames.view(frame_dtype).reshape(-1, *frame_shape)
+    return np.frombuffer(b"".join(records), record), joined, counts
+
+
+def _join(records: np.ndarray, frames: np.ndarray, counts: np.ndarray) -> Chunks:
+    fields = {name: records[name].copy() for name in records.dtype.names or ()}
     for name, stacks in fields.items():
         if name.endswith("stacks"):
             per_chunk = counts.reshape(-1, *[1] * (stacks.ndim - 1))
             if ((stacks < 0) | (stacks >= per_chunk)).any():
                 raise ValueError(f"{name} refers to a frame that it does not hold")
             fields[name] = stacks + (per_chunk.cumsum(0) - per_chunk)
-    return Chunks(fields, frames.reshape(-1, *frame_shape))
+    return Chunks(fields, frames)
 
 
 @lru_cache(maxsize=16)

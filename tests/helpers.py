@@ -5,6 +5,8 @@ import socket
 import subprocess
 import sys
 import time
+import urllib.request
+from contextlib import suppress
 
 import pacecar
 from pacecar import algorithms, config
@@ -50,6 +52,12 @@ def train(name, **settings):
 def command(*words, **options):
     words = [*PACECAR, *map(str, words)]
     return subprocess.run(words, capture_output=True, text=True, timeout=240, **options)
+
+
+def fetch(url):
+    with suppress(OSError), urllib.request.urlopen(url) as reply:
+        return reply.read().decode()
+    return ""
 
 
 def free_port():

@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 import zstandard
@@ -54,6 +56,14 @@ def test_a_chunk_that_lacks_its_end_is_refused(original, data):
     body = zstandard.decompress(chunk.encode(original)[0])
     with pytest.raises(ChunkError):
         chunk.decode([zstandard.compress(body[: data.draw(st.integers(0, len(body) - 1))])])
+
+
+@given(batches(), st.data())
+def test_a_chunk_that_is_cut_short_never_gives_other_contents(original, data):
+    intact = chunk.encode(original)[0]
+    with suppress(ChunkError):
+        decoded = chunk.decode([intact, intact[: data.draw(st.integers(0, len(intact) - 1))]])
+        np.testing.assert_equal(decoded, chunk.decode([intact, intact]))
 
 
 @given(st.binary(max_size=60), st.booleans())

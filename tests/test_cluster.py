@@ -60,7 +60,7 @@ def test_a_run_that_waits_for_machines_says_for_what():
 
 
 def test_a_run_outlasts_chaos():
-    """A short form of benchmarks/chaos.py. test_faults.py has the faults of single processes."""
+    """A short form of benchmarks/faults.py. test_faults.py has the faults of single processes."""
     faults = ["kill learner", "restart Redis", "long partition", "kill relay", "short partition"]
     options = ["ppo", "--env", "toys:SlowPole-v0", "--steps", 100 * 1024]
     result = chaos.endure(options, faults, seed=0, games=5)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import PACECAR, command, eventually
+from helpers import PACECAR, command, eventually, fetch, free_port
 from live import RedisServer, background
 
 import pacecar
@@ -40,10 +40,9 @@ def harm(live, name, number=signal.SIGKILL):
 
 @pytest.mark.skipif(not shutil.which("redis-server"), reason="needs a Redis server")
 def test_every_role_is_replaced_when_killed_and_a_redis_restart_heals():
-    with (
-        closing(RedisServer()) as server,
-        background([*PACECAR, "train", "acer", *ENDLESS, "--redis", server.url]) as live,
-    ):
+    port = free_port()
+    words = [*PACECAR, "train", "acer", *ENDLESS, "--metrics-port", str(port)]
+    with closing(RedisServer()) as server, background([*words, "--redis", server.url]) as live:
         for name in ("actor 1", "shard 0", "relay 0", "learner 0"):
             harm(live, name)
         server.close()
@@ -51,6 +50,11 @@ def test_every_role_is_replaced_when_killed_and_a_redis_restart_heals():
         server.start()
         for _ in range(2):
             live.wait_for_updates()
+        served = fetch(f"http://127.0.0.1:{port}/metrics").splitlines()
+        for role, count in {"actor": 2, "replay": 2, "relay": 1, "learner": 1}.items():
+            assert f'pacecar_processes{{role="{role}"}} {count}.0' in served
+            assert f'pacecar_restarts_total{{role="{role}"}} 1.0' in served
+        assert sum(line.startswith("pacecar_replay_stored_bytes{") for line in served) == 2
         assert "returns to a checkpoint" in command("status", "run").stdout
         output, summary = interrupt(live)
         assert not server.client.keys()

@@ -9,13 +9,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import urllib.request
-from contextlib import suppress
 from pathlib import Path
 
 import grpc
 import pytest
-from helpers import PACECAR, command, eventually, free_port
+from helpers import PACECAR, command, eventually, fetch, free_port
 from live import background
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -30,12 +28,6 @@ def trained(*words):
     result = command("train", *words, "--actors", 2, "--seed", 1, "--out", "run")
     assert result.returncode == 0, result.stderr
     return pacecar.Run("run")
-
-
-def fetch(url):
-    with suppress(OSError), urllib.request.urlopen(url) as reply:
-        return reply.read().decode()
-    return ""
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """What a run takes with it from one sitting to the next."""
 
+import gc
+import os
 import struct
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ from helpers import noise, train
 from tensorboardX.proto.event_pb2 import Event
 
 import pacecar
+from pacecar.cluster.journal import Journal
 
 ACER = noise("acer") | {"envs": 4, "rollout": 8, "replay_start": 256, "replay_size": 384}
 
@@ -66,6 +70,22 @@ def test_the_same_command_takes_up_its_run_and_no_other():
 def test_a_folder_always_resumes_after_a_kill():
     """A short form of benchmarks/crashes.py."""
     kill_while_saving(Path("run").absolute(), kills=8, seed=0)
+
+
+def test_memory_is_flat_once_the_table_is_full(monkeypatch):
+    """Python's own, exactly. benchmarks/soak.py watches the whole processes for an hour."""
+    held, write = {}, Journal.write
+
+    def write_and_weigh(journal, state):
+        write(journal, state)
+        if (steps := journal.ledger.consumed) in (1600, 8000):
+            gc.collect()
+            held[steps] = sys.getallocatedblocks()
+
+    monkeypatch.setattr(Journal, "write", write_and_weigh)
+    monkeypatch.setattr(os, "fsync", lambda file: None)
+    train("acer", **ACER, replay_ratio=1, steps=8032, checkpoint_every=1e-9)
+    assert held[8000] - held[1600] < 400  # not even one object for each round
 
 
 def test_tensorboard_gets_the_scores_and_losses_of_every_sitting():

@@ -40,7 +40,7 @@ def export(
     require_new(path, force)
     pacecar.Run.open(run)
     agent = pacecar.load(run, best=best, trust=trust)
-    with staged(path) as stage:
+    with staged(path) as stage, _hushed():
         (_write_onnx if format == "onnx" else _write_rllib)(agent, stage)
     return path
 
@@ -55,20 +55,17 @@ def _write_onnx(agent: "Agent", path: Path) -> None:
         observations = torch.stack([torch.tensor(env.reset(seed=n)[0]) for n in range(2)])
     inputs = (observations, *network.start(2))
     batch = torch.export.Dim("batch", max=_TRACED_BATCH)
-    with _hushed():
-        try:
-            program = torch.onnx.export(
-                network,
-                inputs,
-                input_names=_INPUTS,
-                output_names=list(network(*inputs)),
-                dynamic_shapes={name: {0: batch} for name in _INPUTS},
-                verbose=False,
-            )
-        except torch.onnx.OnnxExporterError as error:
-            raise RunError(
-                f"torch cannot export this network: {error.__cause__ or error}"
-            ) from error
+    try:
+        program = torch.onnx.export(
+            network,
+            inputs,
+            input_names=_INPUTS,
+            output_names=list(network(*inputs)),
+            dynamic_shapes={name: {0: batch} for name in _INPUTS},
+            verbose=False,
+        )
+    except torch.onnx.OnnxExporterError as error:
+        raise RunError(f"torch cannot export this network: {error.__cause__ or error}") from error
     assert program is not None
     settings = agent.settings.model_dump(mode="json")
     program.model.metadata_props["pacecar.settings"] = json.dumps(settings)
@@ -79,7 +76,7 @@ def _write_onnx(agent: "Agent", path: Path) -> None:
 
 @contextmanager
 def _hushed() -> Iterator[None]:
-    """The exporter remarks on its own deprecations, and on torchvision's absence."""
+    """Both libraries remark on their own deprecations, and torch on torchvision's absence."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

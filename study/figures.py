@@ -193,6 +193,7 @@ def _legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> None:
     labels = [_short(label) for label in labels]
     fitting = [n for n in range(1, 6) if sum(sorted(map(len, labels))[-n:]) + 5 * n <= 64]
     figure.legend(keys, labels, loc="outside upper center", ncols=max(fitting))
+    figure.set_figheight(figure.get_figheight() + 0.26 * ((len(labels) - 1) // max(fitting)))
 
 
 def _line(index: int) -> dict[str, Any]:

@@ -31,15 +31,20 @@ ELSEWHERE = {
     ("CONTRIBUTING.md", "python3 -m venv"): ".ci/run",
     ("CONTRIBUTING.md", ".venv/bin/pip install -c requirements.lock -e"): ".ci/run",
     ("CONTRIBUTING.md", ".venv/bin/pytest"): ".ci/run",
+    ("docs/cluster.md", "pacecar train ppo --address auto"): "tests/test_cluster.py",
+    ("docs/performance.md", "python3 -m venv .venv-sb3"): None,  # a benchmark, for an idle machine
+    ("docs/performance.md", ".venv-sb3/bin/pip install"): None,
+    ("docs/performance.md", "python benchmarks/throughput.py"): None,
 }
 """From a page and the start of a command to the FILE or FILE::TEST that runs it, if any can."""
 
 
 def examples(page):
-    """Each as its language and its text. A shell block gives its commands one by one."""
+    """Each as its language and its text. Commands come one by one; a [synopsis] is none."""
     fences = re.findall(r"^ *```(\w*)\n(.*?)^ *```", (ROOT / page).read_text(), re.S | re.M)
     for language, text in fences:
-        if language in ("sh", "bash", "shell", "console"):
+        unmarked = not language and re.match(r"(pacecar|python|ray|docker)[^[]*$", text)
+        if unmarked or language in ("sh", "bash", "shell", "console"):
             commands = (each.strip() for each in re.split(r"\n|&&", text.replace("\\\n", " ")))
             yield from (("sh", each) for each in commands if each and not each.startswith("#"))
         elif language == "python" or (language == "yaml" and text.startswith("# ")):

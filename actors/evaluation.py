@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from gymnasium.envs.registration import EnvSpec
 from scipy.special import stdtrit
 
 from pacecar.actors import catalog
-from pacecar.actors.environments import Environments, environment_seeds, make_environments
+from pacecar.actors.environments import environment_seeds
 from pacecar.actors.player import Player
 from pacecar.algorithms.base import Policy
 from pacecar.core.errors import RunError
@@ -113,39 +113,19 @@ def portable_spec(env: str) -> EnvSpec:
     return spec
 
 
-class _Emulator:
-    """One Atari game on the path that actors take, as a Gymnasium environment."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._env: Environments | None = None
-
-    def reset(self, seed: int) -> tuple[np.ndarray, None]:
-        self.close()
-        self._env = make_environments(self._settings, [seed])
-        return self._env.reset(np.ones(1, bool))[0], None
-
-    def step(self, action: np.ndarray) -> tuple[Any, ...]:
-        assert self._env
-        return *(each[0] for each in self._env.step(action[np.newaxis])), None
-
-    def close(self) -> None:
-        if self._env:
-            self._env.close()
-
-
 def _play(
     policy: Policy, settings: Settings, spaces: Spaces, seats: int, greedy: bool, table: Table
 ) -> Results:
-    """Each seat takes the table's next game when its own ends."""
-    atari = catalog.is_atari(catalog.find_spec(settings.env, settings.env_kwargs))
-    make: Callable[[Settings], Any] = _Emulator if atari else catalog.make_env
+    """Each seat takes the table's next game when its own ends.
+
+    These are plain environments: a native batch would have to step its finished games too.
+    """
     games = np.arange(min(seats, len(table)))  # which one each seat is playing
     waiting = deque(range(len(games), len(table)))
     scores, lengths = np.zeros(len(table)), np.zeros(len(table), np.int64)
     player = Player(policy, spaces, len(games), None if greedy else table[0])
     with ExitStack() as stack:
-        envs = [stack.enter_context(closing(make(settings))) for _ in games]
+        envs = [stack.enter_context(catalog.make_env(settings)) for _ in games]
         firsts = [env.reset(seed=seed)[0] for env, seed in zip(envs, table, strict=False)]
         stacks = np.array([[first] * spaces.stack for first in firsts])
         while envs:

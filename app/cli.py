@@ -55,6 +55,9 @@ def _resume(arguments: Namespace) -> None:
 
 
 def _eval(arguments: Namespace) -> None:
+    from pacecar.core.hardware import keep_freed_memory
+
+    keep_freed_memory()
     switches = {name: bool(getattr(arguments, name)) for name in ("best", "greedy", "trust")}
     agent = pacecar.load(arguments.folder, env=arguments.env, seed=arguments.seed, **switches)
     with redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON

@@ -53,7 +53,7 @@ def act(folder, envs, barrier):
 
 def evaluation(name):
     import pacecar
-    from pacecar.core.hardware import usable_cores
+    from pacecar.core.hardware import keep_freed_memory, usable_cores
 
     (env, games, sizes), cores = EVALUATIONS[name], usable_cores()
     budget = "50k" if name == "cartpole" else "1"
@@ -63,6 +63,7 @@ def evaluation(name):
         with spawn.Manager() as manager, spawn.Pool(cores) as pool:
             barrier = manager.Barrier(cores)
             actors = {n: sum(pool.starmap(act, [(folder, n, barrier)] * cores, 1)) for n in sizes}
+        keep_freed_memory()  # as the command does
         agent, began = pacecar.load(folder), time.perf_counter()
         steps = sum(agent.evaluate(games * cores).lengths)
         rate = steps / (time.perf_counter() - began)

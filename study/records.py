@@ -1,6 +1,5 @@
 """What run folders hold, read as data alone. A live one may end in half a line."""
 
-import io
 import json
 from collections.abc import Iterable
 from contextlib import suppress
@@ -116,10 +115,13 @@ def games(run: Run) -> dict[str, np.ndarray]:
     try:
         names = header.decode("utf-8-sig").strip().split(",")
         columns = [names.index(name) for name in _COLUMNS]
-        table = np.loadtxt(io.BytesIO(rows), delimiter=",", usecols=columns, ndmin=2)
+        whole: dict[str, Any] = {"skiprows": 1, "max_rows": rows.count(b"\n"), "ndmin": 2}
+        table = np.loadtxt(path, delimiter=",", usecols=columns, **whole)  # from a path is fastest
     except ValueError as error:
         raise InputError(f"cannot read {path}: {error}") from error
-    return dict(zip(_COLUMNS, table[np.isfinite(table).all(1)].T.copy(), strict=True))
+    if not np.isfinite(table).all():
+        raise InputError(f"cannot read {path}: it holds a number that is not finite")
+    return dict(zip(_COLUMNS, table.T, strict=True))
 
 
 def stored_evaluation(run: Run) -> Played | None:

@@ -46,7 +46,7 @@ class InsertRequest(_message.Message):
     ticket: _builtins.int
     """Names the insert. A retry of one of the last 65,536 does nothing."""
     floor: _builtins.int
-    """No one will take a lower ticket any more, so queues evict those."""
+    """Lower tickets are void from now on: queues evict them, and inserts do nothing."""
     @_builtins.property
     def chunks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property

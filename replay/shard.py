@@ -57,7 +57,8 @@ class _Shard(ReplayServicer):
         self._evictable = [table for table in self._tables.values() if isinstance(table, Uniform)]
         self._max_bytes = max_bytes
         self._changed = threading.Condition()
-        self._tickets: OrderedDict[int, None] = OrderedDict()
+        self._floor = 0
+        self._spent: OrderedDict[int, None] = OrderedDict()  # tickets from the floor up
         self._stored_bytes = self._queued_bytes = self._received_bytes = self._sent_bytes = 0
 
     def Insert(self, request: pb.InsertRequest, context: Context) -> pb.Empty:
@@ -76,11 +77,11 @@ class _Shard(ReplayServicer):
             return fits and all(table.can_insert(len(stored)) for table in tables)
 
         with self._changed:
-            for queue in self._queues:
-                self._dequeue(queue.evict_below(request.floor))
-            rpc.wait_for(lambda: ticket in self._tickets or has_room(), self._changed, context)
-            if self._is_retry(ticket):
+            self._raise_floor(request.floor)
+            rpc.wait_for(lambda: self._is_spent(ticket) or has_room(), self._changed, context)
+            if self._is_spent(ticket):
                 return pb.Empty()
+            self._spend(ticket)
             self._evict_down_to(self._max_bytes - cost)
             self._stored_bytes += cost
             self._received_bytes += sum(len(each.chunk) for each in stored)
@@ -149,14 +150,21 @@ class _Shard(ReplayServicer):
             _refuse(context, f"this call is not for a {table.spec.kind} table, such as {name!r}")
         return table
 
-    def _is_retry(self, ticket: int | None) -> bool:
-        """If not, it will be the next time."""
-        if ticket is None or ticket in self._tickets:
-            return ticket is not None
-        self._tickets[ticket] = None
-        if len(self._tickets) > _REMEMBERED_TICKETS:
-            self._tickets.popitem(last=False)
-        return False
+    def _raise_floor(self, floor: int) -> None:
+        if floor > self._floor:
+            self._floor = floor
+            self._spent = OrderedDict.fromkeys(each for each in self._spent if each >= floor)
+            for queue in self._queues:
+                self._dequeue(queue.evict_below(floor))
+
+    def _is_spent(self, ticket: int | None) -> bool:
+        return ticket is not None and (ticket < self._floor or ticket in self._spent)
+
+    def _spend(self, ticket: int | None) -> None:
+        if ticket is not None:
+            self._spent[ticket] = None
+        if len(self._spent) > _REMEMBERED_TICKETS:
+            self._spent.popitem(last=False)
 
     def _send(self, draw: Draw, context: Context) -> pb.Chunks:
         self._dequeue(draw.removed)

@@ -70,7 +70,6 @@ class Queue(Table):
     def __init__(self, spec: TableSpec) -> None:
         super().__init__(spec)
         self._by_ticket: OrderedDict[int, dict[int, Stored]] = OrderedDict()
-        self._floor = 0
 
     def __len__(self) -> int:
         return self.inserted - self.sampled - self.evicted
@@ -101,9 +100,6 @@ class Queue(Table):
         return self._serve(places)
 
     def evict_below(self, floor: int) -> list[Stored]:
-        if floor <= self._floor:
-            return []
-        self._floor = floor
         stale = [ticket for ticket in self._by_ticket if 0 <= ticket < floor]
         evicted = [each for ticket in stale for each in self._by_ticket.pop(ticket).values()]
         self.evicted += len(evicted)

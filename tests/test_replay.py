@@ -87,6 +87,7 @@ def test_what_no_one_will_take_is_evicted_and_makes_room(service):
     replay.insert(0, ["queue"], numbered(range(6)), ticket=3)
     replay.insert(0, ["queue"], numbered([6, 7]), ticket=4)
     replay.insert(0, ["queue"], numbered([8]), ticket=5, floor=4, timeout=30)
+    replay.insert(0, ["queue"], numbered([99]), ticket=2)
     assert numbers(replay.pop(0, "queue", 3)) == [6, 7, 8]
     (state,) = replay.describe()
     assert (state.tables["queue"].evicted, state.stored_bytes) == (6, 0)

@@ -80,9 +80,11 @@ def test_memory_is_flat_once_the_table_is_full(monkeypatch):
         write(journal, state)
         if (steps := journal.ledger.consumed) in (1600, 8000):
             gc.collect()
+            sys._clear_type_cache()
             held[steps] = sys.getallocatedblocks()
 
     monkeypatch.setattr(Journal, "write", write_and_weigh)
+    monkeypatch.setattr("pacecar.cluster.pace._RECENT_SECONDS", 0)
     monkeypatch.setattr(os, "fsync", lambda file: None)
     train("acer", **ACER, replay_ratio=1, steps=8032, checkpoint_every=1e-9)
     assert held[8000] - held[1600] < 400  # not even one object for each round

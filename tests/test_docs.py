@@ -73,7 +73,7 @@ def test_what_runs_elsewhere_is_still_there(page, start):
 
 @pytest.fixture
 def small_budgets(monkeypatch):
-    """Vector tasks train as written, though serially. On Enduro, the default, all is a token."""
+    """Runs are serial, and studies are small. On Enduro, the default, all is a token."""
     train, evaluate = api.train, pacecar.Agent.evaluate
     compare, sweep = pacecar.compare, pacecar.sweep
 
@@ -81,7 +81,8 @@ def small_budgets(monkeypatch):
         given = {"seed": 0} | given | {"serial": True, "actors": 2}
         if "Enduro" in given.get("env", "" if given.get("config") else "Enduro"):
             given |= {"steps": 1, "envs": 2, "rollout": 4}
-            given["env_kwargs"] = {"max_num_frames_per_episode": 4000}
+            frames = 200 if given.get("preset") else 4000  # `watch` may start late in a game
+            given["env_kwargs"] = {"max_num_frames_per_episode": frames}
         return train(algorithm, **given)
 
     def small_evaluate(agent, games=30, cores=None):
@@ -90,9 +91,12 @@ def small_budgets(monkeypatch):
     monkeypatch.setattr(api, "train", small_train)
     monkeypatch.setattr(pacecar.Agent, "evaluate", small_evaluate)
     monkeypatch.setattr(
-        "pacecar.study.compare.compare", lambda *a, **k: compare(*a, **k | {"seeds": 1})
+        "pacecar.study.compare.compare",
+        lambda *a, **k: compare(*a, **k | {"seeds": 1, "steps": "15k"}),
     )
-    monkeypatch.setattr("pacecar.study.sweep.sweep", lambda *a, **k: sweep(*a, **k | {"trials": 2}))
+    monkeypatch.setattr(
+        "pacecar.study.sweep.sweep", lambda *a, **k: sweep(*a, **k | {"trials": 2, "steps": "10k"})
+    )
 
 
 @pytest.mark.parametrize(

@@ -105,8 +105,6 @@ def complete(
             f"{settings.env}; these can: {', '.join(fitting)}"
         )
     limits.check(settings, spaces, site)
-    if site.spreads and not values.keys() & {"actors", "envs", "max_actors"}:
-        settings = settings.model_copy(update={"max_actors": limits.most_actors(settings, spaces)})
     return settings, spaces
 
 

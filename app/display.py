@@ -30,7 +30,7 @@ def display(
     if site.clustered:
         where = f"a Ray cluster of {len(site.machines)}"
     actors = f"{settings.actors} actors, {settings.envs} environments"
-    if settings.elastic and site.clustered:
+    if settings.elastic and site.spreads:
         actors = "an actor for each free core"
     learners = f", {settings.learners} learners" * (settings.learners > 1)
     title = (

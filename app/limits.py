@@ -6,22 +6,21 @@ import math
 from pacecar.cluster.site import Site
 from pacecar.core.chunk import MAX_CHUNK_BYTES
 from pacecar.core.errors import InputError
+from pacecar.core.hardware import TORCH_PROCESS_BYTES
 from pacecar.core.rpc import MAX_MESSAGE_BYTES
-from pacecar.core.settings import MAX_ACTORS, ReplaySettings, Settings
+from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.core.spaces import Spaces
 from pacecar.learners import devices
 from pacecar.replay.shard import BOOKKEEPING_BYTES, MAX_SAMPLE_CHUNKS
-
-TORCH_PROCESS_BYTES = 250 * 10**6
 
 _RAY_PROCESS_BYTES = 60 * 10**6
 
 
 def check(settings: Settings, spaces: Spaces, site: Site) -> None:
     _check_division(settings, site)
-    _check_chunks(settings.with_actors(max(settings.actors, settings.max_actors)), spaces)
+    _check_chunks(settings, spaces)
     if site.clustered:
-        _check_cluster(settings, site)
+        _check_cluster(settings, spaces, site)
     else:
         _check_machine(settings, spaces, site)
 
@@ -36,7 +35,7 @@ def most_actors(settings: Settings, spaces: Spaces) -> int:
             return True
         return False
 
-    return bisect.bisect_left(range(1, MAX_ACTORS + 1), True, key=too_many)
+    return bisect.bisect_left(range(1, settings.max_actors + 1), True, key=too_many)
 
 
 def check_weights(settings: Settings, size: int) -> None:
@@ -95,8 +94,7 @@ def _check_machine(settings: Settings, spaces: Spaces, site: Site) -> None:
         raise InputError(
             f"{settings.learners} learners need a GPU each, and this machine has {machine.gpus}"
         )
-    batch = (settings.envs + _replayed(settings)) * _chunk_bytes(settings, spaces)
-    needed = TORCH_PROCESS_BYTES + 2 * batch
+    needed = TORCH_PROCESS_BYTES + _batches_bytes(settings, spaces)
     if not settings.serial:
         needed += (settings.actors + settings.learners) * TORCH_PROCESS_BYTES
         needed += (settings.shards + 3) * _RAY_PROCESS_BYTES
@@ -105,23 +103,18 @@ def _check_machine(settings: Settings, spaces: Spaces, site: Site) -> None:
             f"this run needs about {_mb(needed)} of memory and has {_mb(machine.memory)}; "
             "lower actors, envs or rollout, or use --serial"
         )
-    if isinstance(settings, ReplaySettings):
-        table = settings.replay_size // settings.rollout * _chunk_bytes(settings, spaces)
-        if min(table, settings.replay_memory) > machine.memory - needed:
-            raise InputError(
-                f"replay may grow beyond the {_mb(machine.memory - needed)} that this machine has "
-                "left for it; lower replay_memory or replay_size"
-            )
+    _check_replay(settings, spaces, machine.memory - needed)
 
 
-def _check_cluster(settings: Settings, site: Site) -> None:
+def _check_cluster(settings: Settings, spaces: Spaces, site: Site) -> None:
     if settings.wait_for_machines:
         if not site.spreads:
             raise InputError("machines that join get their weights through Redis; give --redis URL")
         return
+    seats = sum(machine.seats for machine in site.offering("actor"))
     gpus = sum(machine.gpus for machine in site.offering("learner"))
     needs = {
-        "CPUs for actors": (settings.actors, sum(each.cores for each in site.offering("actor"))),
+        "CPUs for actors": (1 if settings.elastic else settings.actors, seats),
         "GPUs for learners": (settings.learners * site.on_gpu(settings), gpus),
         "machines that take learners": (1, len(site.offering("learner"))),
         "machines that take shards": (1, len(site.offering("shard"))),
@@ -131,6 +124,29 @@ def _check_cluster(settings: Settings, site: Site) -> None:
             f"the cluster has only {' and '.join(lacks)} that this run needs; ask for less, or, "
             "if more are on their way, set wait_for_machines=true"
         )
+    holders = sorted((machine.memory for machine in site.offering("shard")), reverse=True)
+    _check_replay(settings, spaces, sum(holders[: settings.shards]))
+    share = _batches_bytes(settings, spaces) // settings.learners
+    if share > (memory := max(machine.memory for machine in site.offering("learner"))):
+        raise InputError(
+            f"a learner needs {_mb(share)} for its batches and has {_mb(memory)}; "
+            "lower actors, envs or rollout, or add learners"
+        )
+
+
+def _check_replay(settings: Settings, spaces: Spaces, room: int) -> None:
+    if isinstance(settings, ReplaySettings):
+        table = settings.replay_size // settings.rollout * _chunk_bytes(settings, spaces)
+        if min(table, settings.replay_memory) > room:
+            raise InputError(
+                f"replay may grow beyond the {_mb(room)} that there is for it; "
+                "lower replay_memory or replay_size"
+            )
+
+
+def _batches_bytes(settings: Settings, spaces: Spaces) -> int:
+    """The one being learned, and the next."""
+    return 2 * (settings.envs + _replayed(settings)) * _chunk_bytes(settings, spaces)
 
 
 def _replayed(settings: Settings) -> int:

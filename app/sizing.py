@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 from pacecar.cluster.site import Site
-from pacecar.core.settings import MAX_ACTORS, Settings
-from pacecar.limits import TORCH_PROCESS_BYTES
+from pacecar.core.hardware import TORCH_PROCESS_BYTES
+from pacecar.core.settings import Settings
 
-SIZED = ("actors", "max_actors", "shards", "learners", "replay_memory", "learner_threads")
+SIZED = ("actors", "shards", "learners", "replay_memory", "learner_threads")
 """What depends on the machines alone, and may differ between a run's sittings."""
 
 _ENVS_PER_ACTOR = 8
@@ -20,7 +20,7 @@ def fill(draft: Settings, pixels: bool, site: Site) -> dict[str, Any]:
     """Values for the sizes, given those that `draft` has been told."""
     told, actors = draft.model_fields_set, draft.actors
     if "actors" not in told:
-        actors = min(_room_for_actors(draft, pixels, site), draft.max_actors or MAX_ACTORS)
+        actors = min(_room_for_actors(draft, pixels, site), draft.max_actors)
         if "envs" in told:
             whole = (n for n in range(1, actors + 1) if draft.envs % (n * draft.learners) == 0)
             actors = max(whole, default=1)
@@ -30,6 +30,7 @@ def fill(draft: Settings, pixels: bool, site: Site) -> dict[str, Any]:
     threads = _learner_threads(draft, actors, site) if pixels and not site.on_gpu(draft) else 1
     return {
         "actors": actors,
+        "elastic": site.spreads and not told & {"actors", "envs"},
         "envs": actors * math.ceil(_ENVS_PER_ACTOR / draft.learners) * draft.learners,
         "shards": shards,
         "replay_memory": used * min(machine.memory for machine in holders) // 4,
@@ -46,7 +47,7 @@ def suits(recorded: dict[str, Any], site: Site) -> bool:
 
 def _room_for_actors(draft: Settings, pixels: bool, site: Site) -> int:
     if site.spreads:
-        return max(1, sum(machine.cores for machine in site.offering("actor")))
+        return max(1, sum(machine.seats for machine in site.offering("actor")))
     (machine,) = site.machines
     cores = machine.cores
     # With no lag the two sides take turns, so each may use every core.

@@ -1,6 +1,7 @@
 """The driver's dealings with the shards: how full they are, and saving and restoring replay."""
 
 import itertools
+from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from pacecar.core.access import Access
 from pacecar.core.segments import Segments
 from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.replay.client import ReplayClient
-from pacecar.replay.layout import REPLAY
+from pacecar.replay.layout import REPLAY, table_specs
 
 _DESCRIBE_SECONDS = 2
 _INSERT_SECONDS = 60
@@ -26,26 +27,27 @@ class Archivist:
     ) -> None:
         self._segments, self._settings, self._journal = segments, settings, journal
         self._replay = ReplayClient((), access)
-        self._unsaved: dict[Member, int] = {}  # each shard's first key that is in no segment
+        self._unsaved: Counter[Member] = Counter()  # each shard's first key that is in no segment
         self._saved_with = journal.checkpoint
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="archivist")
         self._visit: Future[None] = self._thread.submit(lambda: None)
+        self._unrestored, self._turns = iter(segments), itertools.count()
         self.restored = False
 
-    def restore(self) -> None:
-        """Deal the saved chunks out to the shards, before any new ones."""
+    def restore_some(self) -> None:
+        """Deal the next saved segment out to the shards. Call this until it is `restored`."""
+        if (chunks := next(self._unrestored, None)) is None:
+            self.restored = True
+            return
         shards, size = self._shards(), self._settings.round_chunks
-        turns = itertools.cycle(range(len(shards)))
-        for chunks in self._segments if isinstance(self._settings, ReplaySettings) else ():
-            for begin in range(0, len(chunks), size):
-                shard, piece = next(turns), chunks[begin : begin + size]
-                try:
-                    self._replay.insert(shard, [REPLAY], piece, timeout=_INSERT_SECONDS)
-                except grpc.RpcError as error:
-                    self._journal.complain(shards[shard], f"is not restored: {error.details()}")
-                    return
-                self._unsaved[shards[shard]] = self._unsaved.get(shards[shard], 0) + len(piece)
-        self.restored = True
+        for begin in range(0, len(chunks), size):
+            index, piece = next(self._turns) % len(shards), chunks[begin : begin + size]
+            try:
+                self._replay.insert(index, [REPLAY], piece, timeout=_INSERT_SECONDS)
+            except grpc.RpcError as error:
+                self._journal.complain(shards[index], f"missed some replay: {error.details()}")
+                return
+            self._unsaved[shards[index]] += len(piece)
 
     def tend(self) -> None:
         """Call it regularly. It works in the background, and saves after each new checkpoint."""
@@ -69,21 +71,21 @@ class Archivist:
             return self._journal.roster.shards
 
     def _visit_shards(self, saves: bool) -> None:
-        saves &= self.restored and isinstance(self._settings, ReplaySettings)
-        journal, held = self._journal, 0
+        settings, journal = self._settings, self._journal
+        saves &= self.restored and isinstance(settings, ReplaySettings)
         for index, shard in enumerate(self._shards()):
             with suppress(grpc.RpcError):
                 state = self._replay.describe_one(index, _DESCRIBE_SECONDS)
                 with journal.lock:
                     journal.shards[shard] = state
                 if saves:
-                    held += state.tables[REPLAY].size
                     self._save(index, shard, until=state.tables[REPLAY].inserted)
-        if saves and held:
-            self._segments.trim(held)
+        if saves:
+            capacity = settings.shards * table_specs(settings)[-1].capacity
+            self._segments.trim(capacity, settings.replay_memory)
 
     def _save(self, index: int, shard: Member, until: int) -> None:
-        while (first := self._unsaved.get(shard, 0)) < until:
+        while (first := self._unsaved[shard]) < until:
             if not (page := self._replay.export(index, REPLAY, first)).keys:
                 return
             self._segments.add(page.chunks)

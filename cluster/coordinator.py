@@ -21,6 +21,7 @@ from pacecar.core.settings import Settings
 Context = grpc.ServicerContext
 
 _FRUITLESS_BATCHES = 20  # in a row, beyond those that were in flight when a shard was lost
+_SAVE_SECONDS_AFTER_A_LOSS = 2  # then doubling, so that a learner that often dies still gains
 
 
 class Coordinator(ControlServicer):
@@ -31,15 +32,15 @@ class Coordinator(ControlServicer):
         # One for each role, so that a thousand waiting actors do not wake for every round.
         self._credit, self._batch, self._due = (threading.Condition(self._lock) for _ in range(3))
         self._latest_call: dict[Member, object] = {}
-        self._open = self.begun = self.stopping = False
+        self.is_open = self.begun = self.stopping = False
         self._term, self._fruitless, self._learned_version = 1, 0, 0
         self._evaluated_steps = self._learned_steps = journal.ledger.produced
-        self._saved_at = time.monotonic()
+        self._saved_at, self._save_every = time.monotonic(), settings.checkpoint_every
 
     def open(self) -> None:
         """The shards are ready for new rounds."""
         with self._lock:
-            self._open = True
+            self.is_open = True
             self._wake()
 
     def resize(self, actors: int) -> None:
@@ -57,6 +58,7 @@ class Coordinator(ControlServicer):
                 self.stopping |= self._budget.spent
             if lost and member.role == "learner" and not self._roster.of("learner"):
                 self._term, self.begun = self._term + 1, False
+                self._save_every = min(self._save_every, _SAVE_SECONDS_AFTER_A_LOSS)
                 self._journal.return_to_checkpoint()
             self._wake()
 
@@ -144,13 +146,14 @@ class Coordinator(ControlServicer):
             if self._fruitless > _FRUITLESS_BATCHES + 2 * self._budget.max_lag:
                 why = self._journal.last_complaint
                 context.abort(grpc.StatusCode.ABORTED, f"no batch reaches the learner; {why}")
-            overdue = time.monotonic() - self._saved_at >= self._settings.checkpoint_every
+            overdue = time.monotonic() - self._saved_at >= self._save_every
             return pb.Orders(stop=self.stopping, save=overdue and not self.stopping)
 
     def Save(self, request: pb.Snapshot, context: Context) -> pb.Empty:
         with self._lock:
-            self._caller(context)
+            self._caller(context).worked = True
             self._saved_at = time.monotonic()
+            self._save_every = min(2 * self._save_every, self._settings.checkpoint_every)
             self._journal.take_checkpoint(request.policy, request.training)
         try:
             self._journal.write("running")
@@ -172,7 +175,6 @@ class Coordinator(ControlServicer):
         return pb.Empty()
 
     def _settle(self, learner: Member, lesson: pb.Lesson) -> None:
-        learner.worked = True
         self._journal.complain(learner, lesson.trouble)
         self._fruitless = 0 if lesson.steps else self._fruitless + 1
         self._learned_steps = self._dispatch.claims[lesson.version].first_step + lesson.steps
@@ -183,7 +185,9 @@ class Coordinator(ControlServicer):
         self._wake()
 
     def _can_lend(self) -> bool:
-        return bool(self._open and self.begun and self._roster.shards) and self._budget.can_issue()
+        return (
+            bool(self.is_open and self.begun and self._roster.shards) and self._budget.can_issue()
+        )
 
     def _wake(self, actors: bool = True) -> None:
         if self.stopping:

@@ -32,6 +32,7 @@ from pacecar.core.settings import Settings
 from pacecar.learners import group
 
 _TICK_SECONDS = 0.25
+_HURRIED_SECONDS = 0.03
 _WRITE_SECONDS = 2
 _ACTORS_GRACE_SECONDS = 2  # to finish their rounds and close their environments
 _SAVE_GRACE_SECONDS = 20  # for the learner to save after another part has failed
@@ -65,7 +66,7 @@ def drive(
             endpoint.journal = journal
         coordinator = stack.enter_context(closing(Coordinator(settings, journal)))
         wiring = _wire(settings, site, coordinator, stack)
-        crew = _hire(settings, site, wiring, coordinator, journal, stack)
+        crew = _hire(settings, site, start, wiring, coordinator, journal, stack)
         archivist = Archivist(run.replay, settings, journal, wiring.access)
         stack.enter_context(closing(archivist))
 
@@ -75,9 +76,10 @@ def drive(
                 if interrupted.is_set() or coordinator.out_of_time:
                     coordinator.stop()
                 if not archivist.restored and len(journal.roster.shards) == settings.shards:
-                    archivist.restore()
+                    archivist.restore_some()
+                if archivist.restored:
                     coordinator.open()
-                working = crew.work(_TICK_SECONDS)
+                working = crew.work(_TICK_SECONDS if archivist.restored else _HURRIED_SECONDS)
                 if "learner" not in working:
                     journal.stop_clock()
                 show(journal.progress())
@@ -137,6 +139,7 @@ def _wire(settings: Settings, site: Site, coordinator: Coordinator, stack: ExitS
 def _hire(
     settings: Settings,
     site: Site,
+    start: job.Start,
     wiring: Wiring,
     coordinator: Coordinator,
     journal: Journal,
@@ -151,7 +154,7 @@ def _hire(
     from pacecar.cluster.ray_launcher import RayLauncher  # a serial run needs no Ray
 
     launcher = RayLauncher(settings, site, wiring, cast, stack)
-    return Supervisor(settings, site, launcher, coordinator, journal)
+    return Supervisor(settings, site, start.max_actors, launcher, coordinator, journal)
 
 
 @contextmanager
@@ -174,7 +177,7 @@ def _wait_for(crew: Crew, role: str, seconds: float) -> None:
     until = time.monotonic() + seconds
     while time.monotonic() < until:
         with suppress(RunError):
-            if role not in crew.work(0.02):
+            if role not in crew.work(_HURRIED_SECONDS):
                 return
 
 

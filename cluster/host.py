@@ -16,7 +16,7 @@ from pacecar.replay.client import ReplayClient
 
 
 class Failure(NamedTuple):
-    kind: Literal["fatal", "raised", "died"]
+    kind: Literal["fatal", "raised", "died", "unplaced"]
     cause: str
 
 

@@ -24,6 +24,8 @@ _PLAYERS = {"actor": ActorRole, "learner": LearnerRole, "evaluator": EvaluatorRo
 class Start:
     checkpoint: Checkpoint
     """Of a new run, its untrained networks."""
+    max_actors: int
+    """How far an elastic run can grow with the shards that it has."""
     resumes: bool = False
     time_limit: float | None = None
     """The run's training seconds at which this sitting ends, if before the run does."""

@@ -152,7 +152,7 @@ class Journal:
         with self.lock:
             standing = {
                 "steps": self.ledger.produced,
-                "steps_learned": self.ledger.consumed - self.ledger.undone,
+                "steps_learned": self.ledger.kept,
                 "training_seconds": self.training_seconds,
                 "score": self.score,
                 "settings": self._settings.model_dump(mode="json"),
@@ -164,7 +164,7 @@ class Journal:
     def return_to_checkpoint(self) -> None:
         with self.lock:
             ledger, manifest = self.ledger, self.checkpoint.manifest
-            if undone := ledger.consumed - ledger.undone - manifest.steps_learned:
+            if undone := ledger.kept - manifest.steps_learned:
                 ledger.undone += undone
                 text = f"back to the checkpoint of step {manifest.steps:,}"
                 self.note("returned", f"{text}, which undoes {undone:,} steps of learning")
@@ -204,7 +204,7 @@ class Journal:
             "env": settings.env,
             "state": state,
             "steps": self.ledger.produced,
-            "steps_learned": self.ledger.consumed,
+            "steps_learned": self.ledger.kept,
             **dataclasses.asdict(self.totals),
             "ledger": ledger,
             "score": self.score,

@@ -30,6 +30,11 @@ class Ledger:
     def buffered(self) -> int:
         return len(self.shard_of) * self._round_steps
 
+    @property
+    def kept(self) -> int:
+        """The steps that the present weights have learned from."""
+        return self.consumed - self.undone
+
     def store(self, ticket: int, shard: int, steps: int) -> None:
         self.produced += steps
         self.shard_of[ticket] = shard

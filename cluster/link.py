@@ -5,7 +5,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -79,12 +79,12 @@ class Link:
         def keep_beating() -> None:
             while not ended:
                 wanted.clear()
-                with suppress(RunError):
+                try:
                     self.beat(**vitals())
-                    wanted.wait(_BEAT_SECONDS)
-                    continue
-                if not ended:  # it was given up for lost, and another has taken its place
-                    os._exit(1)
+                except RunError:  # it was given up for lost, and another has taken its place
+                    if not ended:
+                        os._exit(1)
+                wanted.wait(_BEAT_SECONDS)
 
         threading.Thread(target=keep_beating, daemon=True).start()
         try:

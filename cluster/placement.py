@@ -67,4 +67,4 @@ class Placement:
         hosted = self._hosted[machine.id]
         learner = 2 if self._on_gpu else self._settings.learner_threads
         taken = learner * hosted["learner"] + hosted["shard"] + hosted["evaluator"]
-        return max(min(machine.cores, 2), machine.cores - taken)
+        return min(machine.seats, max(2, machine.cores - taken))

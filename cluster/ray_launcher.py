@@ -1,8 +1,9 @@
 """Each role in a Ray actor of its own."""
 
+import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from typing import Any
 
@@ -52,13 +53,12 @@ class RayLauncher:
             self._machines, self._surveyed = remote_ray.survey(), time.monotonic()
         return self._machines
 
-    def start(self, member: Member) -> None:
+    def start(self, member: Member, avoiding: Collection[str]) -> None:
         learns = member.role == "learner"
-        options = self._hosts[member.role].options(
-            num_cpus=int(member.role == "actor" and self._site.clustered),
-            num_gpus=int(learns and self._site.on_gpu(self._settings)),
-            **self._where(member),
-        )
+        cpus = int(member.role == "actor" and self._site.clustered)
+        gpus = int(learns and self._site.on_gpu(self._settings))
+        where = self._where(member, bool(cpus or gpus), avoiding)
+        options = self._hosts[member.role].options(num_cpus=cpus, num_gpus=gpus, **where)
         threads = self._settings.learner_threads if learns else 1
         host = self._handles[member] = options.remote(sys.path, threads)
         pickled = cloudpickle.dumps(self._cast(member))
@@ -73,26 +73,34 @@ class RayLauncher:
         if not (tasks := list(self._tasks)):
             time.sleep(seconds)
         elif ray.wait(tasks, timeout=seconds)[0]:
+            self._surveyed = -math.inf  # a whole machine may have gone
             done, _ = ray.wait(tasks, num_returns=len(tasks), timeout=0)
             return [(self._tasks[task], _outcome(task)) for task in done]
         return []
 
-    def _where(self, member: Member) -> dict[str, Any]:
-        if not self._site.spreads:
-            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(self._here, soft=False)}
-        if member.role != "actor" and member.machine:
-            return {"scheduling_strategy": NodeAffinitySchedulingStrategy(member.machine, False)}
-        # An actor that finds no core stays pending, which is what an autoscaler answers to.
-        anywhere = {ROLE_LABEL: "!in(driver,learner,shard)"}
-        if not member.machine:
-            return {"label_selector": anywhere, "scheduling_strategy": "SPREAD"}
-        preferred = NodeAffinitySchedulingStrategy(member.machine, True, _spill_on_unavailable=True)
-        return {"label_selector": anywhere, "scheduling_strategy": preferred}
+    def _where(self, member: Member, reserves: bool, avoiding: Collection[str]) -> dict[str, Any]:
+        if not (reserves and self._site.spreads):
+            machine = member.machine if self._site.spreads else None
+            pinned = NodeAffinitySchedulingStrategy(machine or self._here, soft=False)
+            return {"scheduling_strategy": pinned}
+        # What finds no CPU or GPU stays pending, which is what an autoscaler answers to.
+        others = sorted({"actor", "driver", "learner", "shard"} - {member.role})
+        labels = {ROLE_LABEL: f"!in({','.join(others)})"}
+        if avoiding:
+            labels["ray.io/node-id"] = f"!in({','.join(avoiding)})"
+        strategy: Any = "SPREAD"
+        if member.machine:
+            strategy = NodeAffinitySchedulingStrategy(
+                member.machine, True, _spill_on_unavailable=True
+            )
+        return {"label_selector": labels, "scheduling_strategy": strategy}
 
 
 def _outcome(task: Any) -> Failure | None:
     try:
         return ray.get(task)
+    except ray.exceptions.ActorUnschedulableError:
+        return Failure("unplaced", "was sent to a machine that had gone")
     except ray.exceptions.OutOfMemoryError:
         return Failure("died", "was killed by Ray, because its machine ran low on memory")
     except ray.exceptions.RayError as error:

@@ -133,7 +133,7 @@ class LearnerRole(_WithNetwork):
             point = wiring.meeting_server or wiring.weights.with_name("learners")
             group.join(point, self._term, job.rank, count, wiring.host, device)
 
-        self._feed = Feed(settings, self._replay, device, job.rank)
+        self._feed, self._fetch_clock = Feed(settings, self._replay, device, job.rank), Stopwatch()
         servings = self._fetch(enrolment.version)
         self._servings = servings if settings.serial else prefetch(servings)
         self._leads, self._orders, self._publisher = job.rank == 0, pb.Orders(), None
@@ -156,15 +156,16 @@ class LearnerRole(_WithNetwork):
             lesson.seconds.update(self._clock.lap())
             self._orders = self._link.call(self._link.driver.Advance, lesson)
         if self._leads and (self._orders.save or not serving):
-            with self._clock("saving"):
+            with self._clock("learning"):
                 policy, training = self._learner.policy_weights(), self._learner.training_state()
-                self._link.call(
-                    self._link.driver.Save, pb.Snapshot(policy=policy, training=training)
-                )
+            with self._clock("saving"):
+                snapshot = pb.Snapshot(policy=policy, training=training)
+                self._link.call(self._link.driver.Save, snapshot)
         return serving is not None
 
     def vitals(self) -> dict[str, Any]:
-        return super().vitals() | {"trouble": self._publisher.trouble if self._publisher else ""}
+        stuck = max(self._clock.stuck, self._fetch_clock.stuck)
+        return {"stuck": stuck, "trouble": self._publisher.trouble if self._publisher else ""}
 
     def close(self) -> None:
         if self._publisher:
@@ -172,7 +173,7 @@ class LearnerRole(_WithNetwork):
         super().close()
 
     def _fetch(self, first_version: int) -> Iterator[_Serving]:
-        link, clock = self._link, Stopwatch()
+        link, clock = self._link, self._fetch_clock
         for version in itertools.count(first_version):
             claim = link.call(link.driver.AwaitBatch, pb.Version(version=version))
             if claim.stop:

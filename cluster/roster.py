@@ -1,9 +1,8 @@
 """The processes of a run, and how each one is doing."""
 
 import itertools
-import time
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from pacecar.cluster import control_pb2 as pb
 from pacecar.cluster.site import Machine
@@ -20,11 +19,10 @@ class Member:
     """Where it was sent, until it says where it is."""
     vitals: pb.Vitals | None = None
     worked: bool = False
-    """Whether it has ever done its job."""
+    """Whether it has ever delivered a round, saved a checkpoint, or (any other role) started."""
     age: float = 0
-    """Seconds since it was first heard."""
+    """Seconds since it could start."""
     silence: float = 0
-    hired: float = field(default_factory=time.monotonic)
 
     @property
     def name(self) -> str:

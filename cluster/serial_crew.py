@@ -49,14 +49,19 @@ class SerialCrew:
 
     def work(self, seconds: float) -> set[str]:
         until = time.monotonic() + seconds
-        while self._working and time.monotonic() < until:
-            for actor in itertools.islice(self._actors, self._rounds):
+        coordinator = self._coordinator
+        while self._working and (coordinator.is_open or coordinator.stopping):
+            for actor in itertools.islice(
+                self._actors, 0 if coordinator.stopping else self._rounds
+            ):
                 _turn(*actor)
             self._working = set()  # and so it stays if the learner fails
             if _turn(*self._learner):
                 self._working = {"learner"}
-            if self._coordinator.evaluation_due:
+            if coordinator.evaluation_due:
                 _turn(*self._evaluators[0])
+            if time.monotonic() > until:
+                break
         return self._working
 
 

@@ -24,6 +24,11 @@ class Machine:
     role: str | None = None
     """The only role that it takes, if its Ray label names one."""
 
+    @property
+    def seats(self) -> int:
+        """The most actors that its cores and its memory allow."""
+        return min(self.cores, max(1, self.memory // (2 * hardware.TORCH_PROCESS_BYTES)))
+
     def takes(self, role: str) -> bool:
         return self.role in (None, role)
 

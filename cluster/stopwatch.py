@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_OWN_WORK = ("acting", "learning", "evaluating")  # all else is waiting for someone
+_OWN_WORK = ("acting", "fetching", "learning", "evaluating")  # all else waits for someone
 
 
 class Stopwatch:

@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Protocol
 
 from pacecar.cluster.coordinator import Coordinator
@@ -12,14 +12,9 @@ from pacecar.cluster.journal import Journal
 from pacecar.cluster.placement import Placement
 from pacecar.cluster.roster import Member
 from pacecar.cluster.site import Machine, Site
+from pacecar.cluster.strikes import Strikes
 from pacecar.core.errors import RunError
 from pacecar.core.settings import Settings
-
-# A rank is given up after five deaths in a row with no work between them, or three exceptions
-# with less than five minutes between them.
-_STRIKES = {"died": 1, "raised": 2}
-_MAX_STRIKES = 5
-_FORGIVEN_SECONDS = 300
 
 _START_STALLS = 5  # a start may take this many times `stall_timeout`
 _SUSPECT_SECONDS = 60
@@ -29,8 +24,8 @@ _WAITING_SECONDS = 15  # before it says what it waits for
 class Launcher(Protocol):
     def machines(self) -> list[Machine]: ...
 
-    def start(self, member: Member) -> None:
-        """On its `machine`, or for an actor wherever there is a core."""
+    def start(self, member: Member, avoiding: Collection[str]) -> None:
+        """On its `machine`, or, if it needs a CPU or a GPU, wherever else one is free."""
 
     def stop(self, member: Member) -> None: ...
 
@@ -43,13 +38,15 @@ class Supervisor:
         self,
         settings: Settings,
         site: Site,
+        max_actors: int,
         launcher: Launcher,
         coordinator: Coordinator,
         journal: Journal,
     ) -> None:
         self._settings, self._site, self._launcher = settings, site, launcher
+        self._max_actors = max_actors
         self._coordinator, self._journal, self._roster = coordinator, journal, journal.roster
-        self._strikes: Counter[str] = Counter()
+        self._strikes = Strikes()
         self._suspected: dict[str | None, float] = {}
         self._checked = self._complete = time.monotonic()
 
@@ -60,7 +57,9 @@ class Supervisor:
         elif not self._coordinator.begun:  # they have nothing to save
             for learner in self._roster.of("learner"):
                 self._release(learner)
-        for member, failure in itertools.chain(self._launcher.ended(seconds), self._hung()):
+        ended = self._launcher.ended(seconds)
+        self._strikes.observe(list(self._roster.members.values()))
+        for member, failure in itertools.chain(ended, self._hung()):
             if member.number in self._roster.members:
                 self._lose(member, failure) if failure else self._release(member)
         working = {member.role for member in self._roster.members.values()}
@@ -82,17 +81,17 @@ class Supervisor:
             wanted["evaluator"] = 1
             self._fill("evaluator", placement)
         wanted["actor"] = settings.actors
-        if settings.elastic and self._site.clustered:
-            wanted["actor"] = min(placement.room_for_actors(), settings.max_actors)
-            self._coordinator.resize(max(1, wanted["actor"], len(roster.of("actor"))))
+        if settings.elastic and self._site.spreads:
+            wanted["actor"] = max(1, min(placement.room_for_actors(), self._max_actors))
+            self._coordinator.resize(max(wanted["actor"], len(roster.of("actor"))))
         self._fill("actor", placement)
         if self._site.redis:
             self._fill_relays()
         self._say_what_is_missing()
 
     def _survey(self) -> None:
-        before, now = self._roster.machines, self._launcher.machines()
-        self._roster.machines = now
+        now = [each for each in self._launcher.machines() if each.id not in self._strikes.banned]
+        before, self._roster.machines = self._roster.machines, now
         for verb, machines in (("joined", {*now} - {*before}), ("left", {*before} - {*now})):
             for machine in machines:
                 self._journal.note(verb, f"the machine at {machine.address} has {verb}")
@@ -103,9 +102,7 @@ class Supervisor:
         for rank in itertools.islice(vacant, max(0, self._roster.wanted[role] - len(ranks))):
             machine = placement.choose(role)
             if machine or role == "actor":
-                self._launcher.start(
-                    self._roster.enrol(role, rank, machine.id if machine else None)
-                )
+                self._hire(role, rank, machine.id if machine else None)
 
     def _fill_relays(self) -> None:
         roster = self._roster
@@ -115,12 +112,15 @@ class Supervisor:
         ranks = {relay.rank for relay in relays}
         vacant = (rank for rank in itertools.count() if rank not in ranks)
         for machine, rank in zip(in_need - {each.machine for each in relays}, vacant, strict=False):
-            self._launcher.start(roster.enrol("relay", rank, machine))
+            self._hire("relay", rank, machine)
+
+    def _hire(self, role: str, rank: int, machine: str | None) -> None:
+        self._launcher.start(self._roster.enrol(role, rank, machine), self._strikes.banned)
 
     def _say_what_is_missing(self) -> None:
         roster, now = self._roster, time.monotonic()
         present = Counter(member.role for member in roster.members.values() if member.vitals)
-        if not (missing := (roster.wanted | Counter(actor=1)) - present):
+        if not (missing := roster.wanted - present):
             self._complete = now
         elif now - self._complete > _WAITING_SECONDS:
             needs = {"actor": "CPU", "learner": "GPU" * self._site.on_gpu(self._settings)}
@@ -136,17 +136,19 @@ class Supervisor:
         # If the driver itself has been suspended, no one could have been heard.
         passed, self._checked = min(1, now - self._checked), now
         for member in self._roster.members.values():
-            if not member.vitals:
-                continue
+            if not member.vitals and member.role in ("actor", "learner"):
+                continue  # it may be waiting for a CPU or a GPU
             member.age += passed
             member.silence += passed
+            if not member.vitals and member.age > settings.stall_timeout:
+                self._journal.complain(member, "has not called the driver; is a port blocked?")
             if not member.ready:
                 if member.age > _START_STALLS * settings.stall_timeout:
                     yield member, Failure("died", "took too long to start (stall_timeout)")
             elif member.silence > settings.silence_timeout:
                 self._suspected[member.machine] = now
                 yield member, Failure("died", "fell silent (silence_timeout)")
-            elif member.vitals.stuck > settings.stall_timeout:
+            elif member.vitals and member.vitals.stuck > settings.stall_timeout:
                 yield member, Failure("died", "hung in its work (stall_timeout)")
 
     def _release(self, member: Member, lost: bool = False) -> None:
@@ -154,18 +156,17 @@ class Supervisor:
         self._coordinator.dismiss(member, lost)
 
     def _lose(self, member: Member, failure: Failure) -> None:
+        journal, what = self._journal, f"{member.name} {failure.cause}"
         group = self._roster.of("learner") if member.role == "learner" else [member]
-        what, seat = f"{member.name} {failure.cause}", min(each.name for each in group)
-        worked = any(each.worked for each in group)
-        if worked and (failure.kind == "died" or member.age > _FORGIVEN_SECONDS):
-            del self._strikes[seat]
-        if member.vitals or any(each.id == member.machine for each in self._roster.machines):
-            self._strikes[seat] += _STRIKES.get(failure.kind, _MAX_STRIKES)
-        hopeless = self._strikes[seat] >= _MAX_STRIKES
-        if not hopeless:
+        verdict, undone = self._strikes.judge(member, group, failure), journal.ledger.undone
+        if verdict != "give up" and failure.kind != "unplaced":
             self._roster.restarts[member.role] += 1
-            self._journal.note("lost", what)
+            journal.note("lost", what)
+        if verdict == "ban":
+            journal.note("trouble", f"{member.name} keeps failing on its machine; leaving that out")
         for each in group:
             self._release(each, lost=True)
-        if hopeless:
+        if verdict == "give up":
             raise RunError(what if failure.kind == "fatal" else f"again and again, {what}")
+        if self._coordinator.stopping and journal.ledger.undone > undone:
+            raise RunError(f"{what} before the last save; `pacecar resume` makes up for it")

@@ -9,6 +9,9 @@ from pathlib import Path
 
 import psutil
 
+TORCH_PROCESS_BYTES = 250 * 10**6
+"""About what an actor or a learner takes before it has any data."""
+
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 
 

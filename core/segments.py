@@ -29,12 +29,13 @@ class Segments:
         name = f"{number:08}-{len(chunks)}-{_checksum(contents)}.safetensors"
         replace_file(self._folder / name, contents)
 
-    def trim(self, chunks: int) -> None:
-        """Delete the segments that hold none of the newest `chunks`."""
+    def trim(self, chunks: int, size: int) -> None:
+        """Delete all but the newest segments that make up this many chunks, or bytes."""
         for path in reversed(self._oldest_first()):
-            if chunks <= 0:
+            if chunks <= 0 or size <= 0:
                 path.unlink()
-            chunks -= _numbers(path)[1]
+            else:
+                chunks, size = chunks - _numbers(path)[1], size - path.stat().st_size
         for partial in self._folder.glob(".*.partial"):
             partial.unlink()
 

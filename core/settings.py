@@ -58,8 +58,10 @@ class Settings(BaseModel):
     """Run every part in one process, without Ray, in an order that repeats."""
     actors: Positive = Field(2, le=MAX_ACTORS)
     """Actor processes. Sized from the cores and memory if not given."""
-    max_actors: Natural = Field(0, le=MAX_ACTORS)
-    """If above `actors`, a run on a cluster follows its free cores, up to this many actors."""
+    elastic: bool = False
+    """On a cluster, follow its free cores. On there if neither `actors` nor `envs` is given."""
+    max_actors: Positive = Field(MAX_ACTORS, le=MAX_ACTORS)
+    """The most actors that a run is sized or grows to."""
     envs: Positive = Field(16, le=65536)
     """Environments in all, shared equally among the actors. 8 an actor if not given."""
     shards: Positive = Field(2, le=64)
@@ -160,10 +162,6 @@ class Settings(BaseModel):
     def actors_compute_gradients(self) -> bool:
         """If so, a round is played on one set of weights, and is one chunk and one batch."""
         return False
-
-    @property
-    def elastic(self) -> bool:
-        return self.max_actors > self.actors
 
     def with_actors(self, actors: int) -> Self:
         """The same settings, with a batch that suits this many actors."""

@@ -46,14 +46,14 @@ class Cluster:
 
     def summary(self):
         assert self.command.poll() is None, self.log
-        return self.run.summary if self.run.has_begun else {"processes": [], "steps_learned": 0}
+        return self.run.summary if self.run.has_begun else {"processes": [], "updates": 0}
 
     def await_learning(self):
         """Until steps are learned between two summaries that are both written from now on."""
         now = self.summary().get("seconds")
         eventually(lambda: self.summary().get("seconds") != now)
-        learned = self.summary()["steps_learned"]
-        eventually(lambda: self.summary()["steps_learned"] > learned)
+        updates = self.summary()["updates"]
+        eventually(lambda: self.summary()["updates"] > updates)
 
     def roles_on(self, host):
         there = (each for each in self.summary()["processes"] if each["host"] == host.address)

@@ -85,7 +85,7 @@ def test_the_frozen_the_hung_and_an_environment_that_raises_once_are_replaced():
     assert summary["ledger"]["lost"]["actor"] == 2 * 512
 
 
-def test_learners_restart_together_and_a_killed_command_resumes_with_a_mark():
+def test_learners_restart_together_and_a_killed_command_resumes():
     options = ["--learners", "2", "--set", "checkpoint_every=1h"]
     with background([*PACECAR, "train", "a3c", *ENDLESS, *options]) as live:
         other = live.member("learner 0")
@@ -93,14 +93,14 @@ def test_learners_restart_together_and_a_killed_command_resumes_with_a_mark():
         assert live.member("learner 0") != other
         live.process.kill()
         eventually(lambda: not live.leftovers(), seconds=30)
-    before = live.run.summary
+    before, saved = live.run.summary, live.run.checkpoints.load().manifest
     assert before["restarts"] == {"learner": 1}
     after = pacecar.resume("run", steps=before["steps"] + 1, serial=True, quiet=True).summary
     assert after["steps"] == before["steps"] + 1024
     assert after["ledger"]["balanced"]
-    assert after["ledger"]["undone"] == before["steps_learned"]  # it had saved only its start
-    events = [event["event"] for event in live.run.events]
-    assert events == ["lost", "returned", "resumed", "returned"]
+    assert after["steps_learned"] == saved.steps_learned + 1024
+    events = [event["event"] for event in live.run.events if event["event"] != "trouble"]
+    assert events[:3] == ["lost", "returned", "resumed"]
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to mount a small disk")

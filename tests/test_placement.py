@@ -9,7 +9,7 @@ from helpers import free_port, noise
 from live import RedisServer
 
 import pacecar
-from pacecar import config
+from pacecar import config, limits
 from pacecar.cluster import broadcast, relay
 from pacecar.cluster.broadcast import Stamp
 from pacecar.cluster.link import Link, Wiring
@@ -22,13 +22,14 @@ MACHINES = [
     Machine("big", "", 32, 64 * 10**9, 0),
     Machine("spot", "", 16, 32 * 10**9, 0, role="actor"),
 ]
+GREY = noise("ppo", "grey")
 SITE = Site(MACHINES, clustered=True, redis="redis://head")
 
 needs_redis = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs a Redis server")
 
 
 def resolve(site=SITE, **given):
-    return config.resolve("ppo", None, None, noise("ppo", "grey") | given, site)[0]
+    return config.resolve("ppo", None, None, GREY | given, site)[0]
 
 
 def test_learners_go_to_gpus_shards_sit_apart_and_actors_fill_the_rest():
@@ -50,7 +51,9 @@ def test_a_machine_that_fell_silent_comes_last():
 
 
 def test_a_run_grows_only_as_far_as_its_shards_can_take():
-    most = resolve(replay_memory="3GB").max_actors
+    most = limits.most_actors(
+        *config.resolve("ppo", None, None, GREY | {"replay_memory": "3GB"}, SITE)
+    )
     assert resolve(replay_memory="3GB", actors=most, shards=4, wait_for_machines=True)
     with pytest.raises(pacecar.InputError, match="may not hold the chunks in flight"):
         resolve(replay_memory="3GB", actors=most + 1, shards=4, wait_for_machines=True)

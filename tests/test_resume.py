@@ -1,7 +1,6 @@
 """What a run takes with it from one sitting to the next."""
 
 import gc
-import os
 import struct
 import sys
 from pathlib import Path
@@ -13,6 +12,9 @@ from tensorboardX.proto.event_pb2 import Event
 
 import pacecar
 from pacecar.cluster.journal import Journal
+from pacecar.cluster.site import Machine, Site
+from pacecar.core.checkpoints import Checkpoints
+from pacecar.sittings import Sitting
 
 ACER = noise("acer") | {"envs": 4, "rollout": 8, "replay_start": 256, "replay_size": 384}
 
@@ -67,6 +69,42 @@ def test_the_same_command_takes_up_its_run_and_no_other():
             again(**changes)
 
 
+def test_a_run_that_failed_at_its_very_end_makes_up_for_the_steps_it_had_not_saved(monkeypatch):
+    def again():
+        return train("acer", **ACER, steps=64, out="run", or_resume=True)
+
+    def fail_when_trained(checkpoints, checkpoint, keep):
+        if checkpoint.manifest.steps:
+            raise OSError(28, "No space left on device")
+        save(checkpoints, checkpoint, keep)
+
+    save = Checkpoints.save
+    monkeypatch.setattr(Checkpoints, "save", fail_when_trained)
+    with pytest.raises(pacecar.RunError):
+        again()
+    monkeypatch.setattr(Checkpoints, "save", save)
+    for _ in range(2):
+        summary = again().summary
+        assert (summary["steps"], summary["steps_learned"], summary["state"]) == (
+            128,
+            64,
+            "finished",
+        )
+
+
+def test_in_serial_an_environment_that_raises_costs_no_learning():
+    with pytest.raises(pacecar.RunError, match="the simulator broke"):
+        train("ppo", env="toys:Faulty-v0", env_kwargs={"fault": "raise"}, out="run")
+    assert pacecar.Run("run").checkpoints.load().manifest.steps_learned == 3 * 1024
+
+
+def test_an_elastic_run_keeps_its_cap_and_its_actors_size_on_another_cluster():
+    run = train("acer", **ACER, steps=32, elastic=True, max_actors=20)
+    sitting = Sitting(run.checkpoints.load().manifest, run.summary, {"serial": False})
+    site = Site([Machine("big", "", 64, 10**11, 0)], clustered=True, redis="redis://big")
+    assert sitting.values(site).items() >= {"actors": 20, "envs": 40, "elastic": True}.items()
+
+
 def test_a_folder_always_resumes_after_a_kill():
     """A short form of benchmarks/crashes.py."""
     kill_while_saving(Path("run").absolute(), kills=8, seed=0)
@@ -74,19 +112,19 @@ def test_a_folder_always_resumes_after_a_kill():
 
 def test_memory_is_flat_once_the_table_is_full(monkeypatch):
     """Python's own, exactly. benchmarks/soak.py watches the whole processes for an hour."""
-    held, write = {}, Journal.write
+    held, add_lesson = {}, Journal.add_lesson
 
-    def write_and_weigh(journal, state):
-        write(journal, state)
+    def add_and_weigh(journal, lesson):
+        add_lesson(journal, lesson)
         if (steps := journal.ledger.consumed) in (1600, 8000):
+            journal.write("running")
             gc.collect()
             sys._clear_type_cache()
             held[steps] = sys.getallocatedblocks()
 
-    monkeypatch.setattr(Journal, "write", write_and_weigh)
+    monkeypatch.setattr(Journal, "add_lesson", add_and_weigh)
     monkeypatch.setattr("pacecar.cluster.pace._RECENT_SECONDS", 0)
-    monkeypatch.setattr(os, "fsync", lambda file: None)
-    train("acer", **ACER, replay_ratio=1, steps=8032, checkpoint_every=1e-9)
+    train("acer", **ACER, replay_ratio=1, steps=8000)
     assert held[8000] - held[1600] < 400  # not even one object for each round
 
 

@@ -161,7 +161,7 @@ def test_a_short_sitting_keeps_the_runs_end_and_its_sizes():
 
     settings, spaces = resolve("ppo", **noise("ppo"), time="10h", serial=True, replay_memory="30MB")
     run = pacecar.Run("run")
-    start = Start(api._first_checkpoint(settings, spaces, None))
+    start = Start(api._first_checkpoint(settings, spaces, None), max_actors=2)
     with pytest.raises(KeyboardInterrupt):
         drive(run, settings, Site.local(), start, time.monotonic(), interrupt)
     steps = run.summary["steps"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib
+import pkgutil
 from collections.abc import Mapping
 from typing import Any, Literal
 
@@ -30,6 +31,14 @@ def find_spec(env: str, kwargs: Mapping[str, Any]) -> EnvSpec:
         raise unknown("environment", name, _likely_ids(name))
     spec = gym.registry[name]
     return dataclasses.replace(spec, kwargs={**spec.kwargs, **kwargs})
+
+
+def portable_spec(env: str) -> EnvSpec:
+    """For another process: this program may have registered the environment, and even define it."""
+    spec = find_spec(env, {})
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
+    return spec
 
 
 def _likely_ids(name: str) -> list[str]:

@@ -3,7 +3,6 @@
 import logging
 import math
 import os
-import pkgutil
 import signal
 import threading
 import time
@@ -19,7 +18,6 @@ import cloudpickle
 import gymnasium as gym
 import loky
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
 from scipy.special import stdtrit
 
 from pacecar.actors import catalog
@@ -103,14 +101,6 @@ def evaluate(
     play = partial(_play, policy, settings, spaces, seats, greedy)
     scores, lengths = zip(*_share(play, tables, min(threads, count) - 1, settings.env), strict=True)
     return Evaluation(list(scores), list(lengths))
-
-
-def portable_spec(env: str) -> EnvSpec:
-    """For another process: this program may have registered the environment, and even define it."""
-    spec = catalog.find_spec(env, {})
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
-    return spec
 
 
 def _play(
@@ -204,7 +194,7 @@ def _helper(play: Play, env: str, over: threading.Event) -> Iterator[Play]:
                 raise futures.CancelledError
         return future.result()
 
-    message = cloudpickle.dumps((portable_spec(env), play))
+    message = cloudpickle.dumps((catalog.portable_spec(env), play))
     pool = loky.ProcessPoolExecutor(1, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
     try:
         pool.submit(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import time as clock
+from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ def train(
     config: PathLike | None = None,
     address: str | None = None,
     redis: str | None = None,
+    machines: Collection[str] | None = None,
     or_resume: bool = False,
     quiet: bool = False,
     started: float | None = None,
@@ -42,8 +44,9 @@ def train(
 ) -> Run:
     """Train, and return the run. Any setting can be a keyword: `env=`, `steps="1M"`, `lr=3e-4`.
 
-    `address` is a Ray cluster's, and `redis` a URL. With `or_resume`, a run that is already in
-    `out` is continued. `started` is a `time.monotonic()` to count `seconds` from.
+    `address` is a Ray cluster's, `redis` a URL, and `machines` the Ray node ids to keep to. With
+    `or_resume`, a run that is already in `out` is continued. `started` is a `time.monotonic()` to
+    count `seconds` from.
 
     Raises InputError before anything starts, RunError if the run fails, and KeyboardInterrupt
     once it has saved after Ctrl-C.
@@ -59,11 +62,11 @@ def train(
         if (given := sittings.repeated(run, manifest, chosen)) is None:
             return run
         trust = {*import_paths(manifest.settings)} <= {*import_paths(chosen)}
-        where: dict[str, Any] = {"address": address, "redis": redis}
+        where: dict[str, Any] = {"address": address, "redis": redis, "machines": machines}
         return resume(run, trust=trust, quiet=quiet, started=started, **where, **given)
     if out is not None:
         Run(out).require_vacant()
-    with attach(address, redis) as site:
+    with attach(address, redis, machines) as site:
         resolved, spaces = configuration.resolve(algorithm, preset, config, settings, site)
         source = Run.open(resolved.init_from).checkpoints.load() if resolved.init_from else None
         start = Start(
@@ -79,6 +82,7 @@ def resume(
     trust: bool = False,
     address: str | None = None,
     redis: str | None = None,
+    machines: Collection[str] | None = None,
     quiet: bool = False,
     started: float | None = None,
     **settings: Any,
@@ -95,7 +99,7 @@ def resume(
         run.require_trust(checkpoint.manifest.settings)
     sitting = sittings.Sitting(checkpoint.manifest, run.summary, settings)
     steps, time, time_limit = sitting.ends()
-    with attach(address, redis) as site:
+    with attach(address, redis, machines) as site:
         values = sitting.values(site) | {"steps": steps, "time": time}
         pixels = checkpoint.manifest.spaces.pixels
         resolved, spaces = configuration.complete(sitting.schema, values, pixels, site)

@@ -17,6 +17,7 @@ from pacecar import options
 from pacecar.core.errors import InputError, RunError, tell
 
 _STARTED = time.monotonic()
+_NOT_SETTINGS = ("address", "redis", "machines", "or_resume", "path", "quiet", "started")
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -50,8 +51,8 @@ def _resume(arguments: Namespace) -> None:
     from pacecar.core.hardware import keep_freed_memory
 
     keep_freed_memory()
-    trust = bool(arguments.trust)
-    _conclude(pacecar.resume(arguments.folder, trust=trust, started=_STARTED, **_flags(arguments)))
+    given = _with_settings(arguments, "trust")
+    _conclude(pacecar.resume(arguments.folder, started=_STARTED, **given))
 
 
 def _eval(arguments: Namespace) -> None:
@@ -145,15 +146,11 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _flags(arguments: Namespace) -> dict[str, Any]:
-    return _given(arguments, *options.SETTING_FLAGS)
-
-
 def _with_settings(arguments: Namespace, *own: str) -> dict[str, Any]:
     assigned = _assignments(arguments.set)
-    if misplaced := assigned.keys() & {*own, "address", "redis", "or_resume", "quiet", "started"}:
+    if misplaced := assigned.keys() & {*own, *_NOT_SETTINGS}:
         raise InputError(f"{misplaced.pop()} cannot be given with --set")
-    return assigned | _flags(arguments) | _given(arguments, *own)
+    return assigned | _given(arguments, *options.SETTING_FLAGS, *own)
 
 
 def _assignments(words: list[str]) -> dict[str, Any]:

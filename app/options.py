@@ -87,6 +87,7 @@ def _resume(parser: _Parser) -> None:
     _folder(parser)
     parser.flag("--steps", "N", "the new total")
     parser.flag("--time", "T", "how long this sitting trains")
+    parser.flag("--set", "KEY=VALUE", "any setting of how it runs", action="append", default=[])
     _placement(parser)
     _trust(parser)
 

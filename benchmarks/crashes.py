@@ -1,4 +1,4 @@
-"""200 times `kill -9`, at random moments of a command that does little but save."""
+"""200 times `kill -9`, at random moments of saving."""
 
 import sys
 import tempfile
@@ -13,5 +13,5 @@ if __name__ == "__main__":
 
     with tempfile.TemporaryDirectory() as folder:
         halves = kill_while_saving(folder, KILLS, seed=0)  # raises unless it resumes each time
-    print(f"resumed after each of {KILLS} kills, {halves} of them in the middle of a checkpoint")
-    sys.exit(not judge("crashes", {"kills": KILLS, "within_a_checkpoint": halves}, halves > 0))
+    print(f"resumed after each of {KILLS} kills, {halves} of them with a file half written")
+    sys.exit(not judge("crashes", {"kills": KILLS, "half_written": halves}, halves > 0))

@@ -1,6 +1,5 @@
 """What the driver knows when a sitting starts, and what it tells each process."""
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +13,6 @@ from pacecar.cluster.host import ShardRole
 from pacecar.cluster.link import Link, Role
 from pacecar.cluster.roles import ActorRole, EvaluatorRole, Job, LearnerRole
 from pacecar.core.checkpoints import Checkpoint
-from pacecar.core.settings import Settings
 from pacecar.replay.layout import table_specs
 
 _PLAYERS = {"actor": ActorRole, "learner": LearnerRole, "evaluator": EvaluatorRole}
@@ -45,20 +43,11 @@ def cast(role: str, job: Job) -> Callable[[Link], Role]:
             max_bytes=settings.replay_memory // settings.shards,
             seed=(settings.seed, job.first_step, job.rank, 1),
         )
-    return partial(_player, _PLAYERS[role], job, _own_registration(settings))
+    spec = None if ":" in settings.env or settings.serial else catalog.portable_spec(settings.env)
+    return partial(_player, _PLAYERS[role], job, spec)
 
 
 def _player(kind: Any, job: Job, spec: EnvSpec | None, link: Link) -> Role:
     if spec:
         gymnasium.registry[spec.id] = spec
     return kind(link, job)
-
-
-def _own_registration(settings: Settings) -> EnvSpec | None:
-    """The driver's program may have registered the environment, and may even define it."""
-    if ":" in settings.env or settings.serial:
-        return None
-    spec = catalog.find_spec(settings.env, {})
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
-    return spec

@@ -16,7 +16,7 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._raylet import Config  # type: ignore[attr-defined]
 
-from pacecar.cluster.remote_ray import start_ray
+from pacecar.cluster.remote_ray import start_ray, stop_ray
 from pacecar.cluster.scratch import scratch_folder
 
 _TOKEN = secrets.token_hex(32)  # Ray reads it once in a process's life
@@ -77,7 +77,7 @@ def _shut_down() -> None:
     """Ray waits for its daemons, but not for the workers, nor for what those have started."""
     raylets = [child for child in psutil.Process().children() if child.name() == "raylet"]
     workers = [worker for raylet in raylets for worker in raylet.children(recursive=True)]
-    ray.shutdown(wait_for_processes=True)
+    stop_ray(wait_for_processes=True)
     for worker in workers:
         with suppress(psutil.NoSuchProcess):
             worker.kill()

@@ -50,7 +50,7 @@ class RayLauncher:
 
     def machines(self) -> list[Machine]:
         if self._site.spreads and time.monotonic() - self._surveyed > _SURVEY_SECONDS:
-            self._machines, self._surveyed = remote_ray.survey(), time.monotonic()
+            self._machines, self._surveyed = remote_ray.survey(self._site.only), time.monotonic()
         return self._machines
 
     def start(self, member: Member, avoiding: Collection[str]) -> None:

@@ -4,8 +4,9 @@ import logging
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -23,7 +24,7 @@ def joined(address: str) -> Iterator[str]:
         if not ray.is_initialized():
             if address != "auto":
                 _require_listener(address)
-            stack.callback(ray.shutdown)
+            stack.callback(stop_ray)
             try:
                 start_ray(address=address)
             except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
@@ -31,15 +32,29 @@ def joined(address: str) -> Iterator[str]:
         yield ray.util.get_node_ip_address()
 
 
-def start_ray(**options: object) -> None:
-    """`ray.init`, quietly, and without its handler for SIGTERM, which would exit unsaved."""
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)  # type: ignore[arg-type]
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_terminate)
+def start_ray(**options: Any) -> None:
+    with _sparing_sigterm():
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
-def survey() -> list[Machine]:
+def stop_ray(**options: Any) -> None:
+    with _sparing_sigterm():
+        ray.shutdown(**options)
+
+
+@contextmanager
+def _sparing_sigterm() -> Iterator[None]:
+    """Ray replaces the handler as it starts and as it stops, and its own would exit unsaved."""
+    handler = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, handler)
+
+
+def survey(only: Collection[str] | None = None) -> list[Machine]:
+    """The living machines, or those of them that have these ids."""
     return [
         Machine(
             node["NodeID"],
@@ -50,7 +65,7 @@ def survey() -> list[Machine]:
             role=node["Labels"].get(ROLE_LABEL),
         )
         for node in ray.nodes()
-        if node["Alive"]
+        if node["Alive"] and (only is None or node["NodeID"] in only)
     ]
 
 

@@ -1,7 +1,7 @@
 """The machines that a run may use: this one, or those of a Ray cluster."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -42,6 +42,8 @@ class Site:
     """A URL, with any password in it."""
     host: str = rpc.LOOPBACK
     """Where the other processes reach the driver."""
+    only: Collection[str] | None = None
+    """The ids of the machines that the run keeps to, if not to any that the cluster has."""
 
     @classmethod
     def local(cls, redis: str | None = None) -> "Site":
@@ -62,7 +64,9 @@ class Site:
 
 
 @contextmanager
-def attach(address: str | None = None, redis: str | None = None) -> Iterator[Site]:
+def attach(
+    address: str | None = None, redis: str | None = None, only: Collection[str] | None = None
+) -> Iterator[Site]:
     """Join the Ray cluster at `address` for the block. Without one, the site is this machine."""
     if redis := redis or (address and os.environ.get("PACECAR_REDIS")) or None:
         from pacecar.cluster import relay
@@ -75,7 +79,7 @@ def attach(address: str | None = None, redis: str | None = None) -> Iterator[Sit
     from pacecar.cluster import remote_ray
 
     with remote_ray.joined(address) as host:
-        machines = remote_ray.survey()
+        machines = remote_ray.survey(only)
         if not redis and len(machines) > 1:
             raise InputError(
                 f"the cluster has {len(machines)} machines, and weights cross them through Redis; "
@@ -83,4 +87,4 @@ def attach(address: str | None = None, redis: str | None = None) -> Iterator[Sit
             )
         if redis and {machine.address for machine in machines} != {host}:
             relay.require_shared(redis)
-        yield Site(machines, clustered=True, redis=redis, host=host if redis else rpc.LOOPBACK)
+        yield Site(machines, True, redis, host if redis else rpc.LOOPBACK, only)

@@ -3,8 +3,6 @@
 import hashlib
 import json
 import re
-import signal
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -72,7 +70,6 @@ def compare(
     with attach(address, redis) as site:
         plan.resolve(site)
         shares = lanes.divide(site, len(runs), lambda lane: plan.fits(lane, site))
-    _hear_sigterm_again()
     _begin(folder, terms)
 
     try:
@@ -101,14 +98,6 @@ def _train_in_turn(runs: Mapping[str, dict[str, Any]], quiet: bool) -> Iterator[
             api.train(**arguments, quiet=quiet)
         except RunError as error:
             yield name, str(error)
-        _hear_sigterm_again()
-
-
-def _hear_sigterm_again() -> None:
-    """Leaving a Ray cluster resets the handler, behind Python's back."""
-    handler = signal.getsignal(signal.SIGTERM)
-    if handler is not None and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
 
 
 def _evaluate(runs: Mapping[str, dict[str, Any]], games: int, quiet: bool) -> dict[str, str]:

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest.mock import patch
 
 from pacecar import api
 from pacecar.cluster.placement import Placement
@@ -50,7 +49,7 @@ def train_side_by_side(
     runs: Mapping[str, dict[str, Any]], lanes: Sequence[Site], env: str, quiet: bool
 ) -> Iterator[tuple[str, str]]:
     """`runs` has `train`'s arguments by name. Gives the name and the cause of each that fails."""
-    errand, waiting = Errand.of(_train_within, env), deque(runs)
+    errand, waiting = Errand.of(api.train, env), deque(runs)
     busy: dict[int, tuple[str, Worker]] = {}
     try:
         while waiting or busy:
@@ -61,7 +60,7 @@ def train_side_by_side(
                         yield name, failure
                 if number not in busy and waiting:
                     name, machines = waiting.popleft(), {each.id for each in lane.machines}
-                    busy[number] = name, Worker(errand, machines=machines, **runs[name])
+                    busy[number] = name, Worker(errand, machines=machines, quiet=True, **runs[name])
                     if not quiet:
                         tell(f"{name}: on {', '.join(each.address for each in lane.machines)}")
             time.sleep(_POLL_SECONDS)
@@ -70,12 +69,3 @@ def train_side_by_side(
             worker.stop()
         for _, worker in busy.values():
             worker.close()
-
-
-def _train_within(machines: set[str], **arguments: Any) -> None:
-    """All that a run knows of its cluster comes from the survey."""
-    from pacecar.cluster import remote_ray
-
-    survey = remote_ray.survey
-    with patch.object(remote_ray, "survey", lambda: [m for m in survey() if m.id in machines]):
-        api.train(**arguments, quiet=True)

@@ -27,7 +27,7 @@ class Errand:
 
     @classmethod
     def of(cls, function: Callable[..., object], env: str) -> "Errand":
-        from pacecar.actors.evaluation import portable_spec
+        from pacecar.actors.catalog import portable_spec
 
         path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
         return cls(cloudpickle.dumps((portable_spec(env), function)), path)

@@ -1,4 +1,4 @@
-"""A command that does little but save, killed at random moments, and resumed each time."""
+"""A command that does little but save, killed at random moments of saving, and resumed each time."""
 
 import multiprocessing
 import time
@@ -24,13 +24,14 @@ _SETTINGS = {
 
 
 def kill_while_saving(folder, kills, seed):
-    """Returns how many of the kills left a checkpoint half written or half removed."""
+    """Returns how many of the kills left a summary or a checkpoint half written or half removed."""
     context, random, run = (
         multiprocessing.get_context("forkserver"),
         Random(seed),
         pacecar.Run(folder),
     )
     context.set_forkserver_preload(["pacecar.api"])
+    partials = [run.path / name for name in (".summary.json.partial", "checkpoints/.partial")]
     saved = halves = 0
     for _ in range(kills):
         command = context.Process(target=_save_for_ever, args=[folder])
@@ -38,10 +39,13 @@ def kill_while_saving(folder, kills, seed):
         while not run.has_begun or run.summary["steps"] < saved + 100:
             assert command.is_alive(), "the folder did not resume"
             time.sleep(0.01)
-        time.sleep(random.uniform(0, 0.3))
+        time.sleep(random.uniform(0, 0.1))
+        while not any(partial.exists() for partial in partials):
+            assert command.is_alive()
+        time.sleep(random.uniform(0, 0.003))
         command.kill()
         command.join()
-        halves += (run.path / "checkpoints/.partial").exists()
+        halves += any(partial.exists() for partial in partials)
         assert saved < run.checkpoints.load().manifest.steps <= run.summary["steps"]
         saved = run.summary["steps"]
 

@@ -22,7 +22,7 @@ import pytest
 CHECKOUT = Path(__file__).resolve().parents[1]
 HOME = "/home/pilot"
 
-# $1 is the host's name, $2 its address, and the rest are the folders that it shares.
+# $1 is the host's name, $2 its address, and each of the rest is SOURCE:TARGET:ro or :rw.
 _BOOT = f"""
 mount -t tmpfs disk /mnt
 mkdir /mnt/changes /mnt/work /mnt/root
@@ -32,7 +32,12 @@ mount -t proc proc proc
 mount --rbind /sys sys
 mount --rbind /dev dev
 for folder in tmp run dev/shm; do mount -t tmpfs "$folder" "$folder"; done
-for folder in "${{@:3}}"; do mkdir -p ".$folder"; mount --bind -o ro "$folder" ".$folder"; done
+for shared in "${{@:3}}"; do
+  IFS=: read -r source target mode <<<"$shared"
+  mkdir -p ".$target"
+  mount --bind -o "$mode" "$source" ".$target"
+  while target=$(dirname "$target"); [ "$target" != / ]; do chmod -f o+x ".$target" || true; done
+done
 mkdir -p .{HOME}
 rm -f etc/resolv.conf
 printf '127.0.0.1 localhost\\n%s %s\\n' "$2" "$1" >etc/hosts
@@ -55,12 +60,16 @@ class Network(ExitStack):
         self.hosts = []
         self._switch = self._hold(["--net"], "ip link add switch up type bridge")
 
-    def add(self, name):
-        """A new host, which reaches every other by address or by name."""
+    def add(self, name, volumes=()):
+        """A new host, which reaches every other by address or by name.
+
+        `volumes` are further folders to share with it, each written SOURCE:TARGET:ro or :rw.
+        """
         number = len(self.hosts) + 1
         address = f"10.77.0.{number}"
         python = {sys.prefix, sys.base_prefix, *(p for p in sys.path if p.endswith("-packages"))}
-        shared = sorted(each for each in {str(CHECKOUT), *python} if Path(each).is_dir())
+        folders = sorted(each for each in {str(CHECKOUT), *python} if Path(each).is_dir())
+        shared = [*(f"{each}:{each}:ro" for each in folders), *volumes]
         kinds = ["--net", "--mount", "--uts", "--ipc", "--pid", "--fork", "--kill-child"]
         holder = self._hold(kinds, _BOOT, name, address, *shared)
         host = Host(self, name, address, f"port{number}", holder.children()[0])
@@ -116,8 +125,9 @@ class Host:
 
     def run(self, *words, check=True, timeout=240, **options):
         """Run a command to its end. The result's `stdout` has both streams."""
-        process = self.start(*words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
-        output, _ = process.communicate(timeout=timeout)
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        process = self.start("timeout", "--verbose", "-k5", timeout, *words, **streams | options)
+        output, _ = process.communicate()
         assert not (check and process.returncode), f"{words} failed on {self.name}:\n{output}"
         return subprocess.CompletedProcess(words, process.returncode, output)
 

@@ -33,7 +33,12 @@ x-node: &node
     head: {condition: service_healthy}
   healthcheck:
     <<: *checks
-    test: [CMD, bash, -c, ": </dev/tcp/$$HOSTNAME/6390"]
+    # A node listens before it has joined. `ray start --block` opens this log once it has.
+    test:
+      - CMD
+      - bash
+      - -c
+      - test -e /tmp/ray/session_latest/logs/ray_process_exit.log </dev/tcp/$$HOSTNAME/6390
 
 services:
   # Builds the image, and makes the secrets that do not exist yet.

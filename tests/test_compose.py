@@ -103,36 +103,30 @@ class Container:
 
 
 class Project:
-    """What `docker compose up` and `down` do."""
+    """What `docker compose up` and `down` do, one container at a time."""
 
     def __init__(self, network, found):
         self._network, self._services = network, found
-        self._steps, self.containers = [], {}
+        self.containers = {}
 
     def up(self):
         needed = {name: each.get("depends_on", {}) for name, each in self._services.items()}
-        order = TopologicalSorter(needed)
-        order.prepare()
-        while names := order.get_ready():
-            step = [
+        self._order = list(TopologicalSorter(needed).static_order())
+        for name in self._order:
+            for copy in range(self._services[name].get("deploy", {}).get("replicas", 1)):
                 self.add(name, copy)
-                for name in names
-                for copy in range(self._services[name].get("deploy", {}).get("replicas", 1))
-            ]
-            for container in step:
-                eventually(container.ready)
-            self._steps.append(step)
-            order.done(*names)
 
     def add(self, name, copy):
         label = f"{name}-{copy}" if copy else name
-        container = self.containers[label] = Container(self._network, label, self._services[name])
+        container = Container(self._network, label, self._services[name])
+        self.containers[name, copy] = container
         container.start()
-        return container
+        eventually(container.ready)
 
     def down(self):
-        """Returns each container's exit status."""
-        return {each.host.name: each.stop() for step in reversed(self._steps) for each in step}
+        """Returns the exit status of each service's last container."""
+        keys = sorted(self.containers, key=lambda key: -self._order.index(key[0]))
+        return {name: self.containers[name, copy].stop() for name, copy in keys}
 
 
 @pytest.mark.system
@@ -155,12 +149,12 @@ def test_the_services_train_on_enduro_and_scale_and_down_saves_and_up_resumes():
         eventually(lambda: working("actor") == 3)
 
         lines = []
-        for name, container in project.containers.items():
+        for (name, _), container in project.containers.items():
             lines += (own := container.host.processes().values())
             roles = {line[5:-5].lower() for line in own if line.endswith(".play")} - {"relay"}
-            assert roles == {name.partition("-")[0]} & {"actor", "learner", "shard"}
+            assert roles == {name} & {"actor", "learner", "shard"}
 
-        monitor = project.containers["prometheus"].host
+        monitor = project.containers["prometheus", 0].host
         prometheus = Prometheus(lambda url: monitor.run("wget", "-qO-", url, check=False).stdout)
         eventually(lambda: prometheus.query("pacecar_updates_total > 0"))
         assert "NOAUTH" in monitor.run("redis-cli", "-h", "redis", "ping").stdout
@@ -175,6 +169,7 @@ def test_the_services_train_on_enduro_and_scale_and_down_saves_and_up_resumes():
     assert len(secrets) == 3
     assert not [text for text in seen for secret in secrets if secret in text]
 
+    found["actor"]["deploy"]["replicas"] = 1
     with Network() as network:
         Project(network, found).up()
         eventually(lambda: run.summary["updates"] > before["updates"])

@@ -1,4 +1,4 @@
-"""A command that does little but save, killed at random moments of saving, and resumed each time."""
+"""A command that does little but save, killed at random moments of that, and resumed each time."""
 
 import multiprocessing
 import time

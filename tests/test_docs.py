@@ -32,6 +32,12 @@ ELSEWHERE = {
     ("CONTRIBUTING.md", ".venv/bin/pip install -c requirements.lock -e"): ".ci/run",
     ("CONTRIBUTING.md", ".venv/bin/pytest"): ".ci/run",
     ("docs/cluster.md", "pacecar train ppo --address auto"): "tests/test_cluster.py",
+    ("docs/ray-up.md", "ray "): "tests/test_ray_up.py",
+    ("docs/ray-up.md", "RAY_AUTH_MODE=token ray job submit"): None,  # needs a tunnel held open
+    ("docs/ray-up.md", "aws ssm"): None,  # needs an account
+    ("docs/compose.md", "docker compose"): "tests/test_compose.py",  # their services, not Docker
+    ("docs/compose.md", "PACECAR_TRAIN="): "tests/test_compose.py",
+    ("docs/dashboard.md", "prometheus --config.file"): "tests/test_monitoring.py",
     ("docs/performance.md", "python3 -m venv .venv-sb3"): None,  # a benchmark, for an idle machine
     ("docs/performance.md", ".venv-sb3/bin/pip install"): None,
     ("docs/performance.md", "python benchmarks/throughput.py"): None,

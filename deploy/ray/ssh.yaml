@@ -26,6 +26,7 @@ file_mounts:
   ~/.pacecar/source/deploy: deploy
   ~/.pacecar/source/learners: learners
   ~/.pacecar/source/replay: replay
+  ~/.pacecar/source/study: study
   ~/.pacecar/source/LICENSE: LICENSE
   ~/.pacecar/source/README.md: README.md
   ~/.pacecar/source/pyproject.toml: pyproject.toml

@@ -5,8 +5,10 @@ A "machine" is a process with a relay, and a thread for each of its actors.
 
 import dataclasses
 import itertools
+import math
 import multiprocessing
 import os
+import random
 import secrets
 import tempfile
 import threading
@@ -26,7 +28,8 @@ from pacecar.replay.layout import FRESH
 
 
 class RecordedActor(Role):
-    def __init__(self, link, chunks, steps):
+    def __init__(self, link, chunks, steps, period):
+        self._period = period
         self._link, self._chunks, self._steps, self._played = link, chunks, steps, None
         self._replay = ReplayClient((), link.wiring.access)
 
@@ -36,6 +39,7 @@ class RecordedActor(Role):
         turn = pb.Turn(played=self._played, wants_credit=True, version=version)
         credit, self._played = link.call(link.driver.Exchange, turn), None
         if credit.HasField("ticket"):
+            time.sleep(self._period * random.uniform(0.5, 1.5))  # as if it played
             self._replay.use(credit.shards)
             self._replay.insert(credit.shard, [FRESH], self._chunks, credit.ticket, credit.floor)
             self._played = pb.Round(ticket=credit.ticket, steps=self._steps)
@@ -84,8 +88,8 @@ class Rig:
 
 
 @contextmanager
-def running(algorithm, given, machines, redis=None, learns=False):
-    """A run with these settings, once it is in full flow."""
+def running(algorithm, given, machines, redis=None, learns=False, rate=math.inf):
+    """A run with these settings, once it is in full flow. Each actor plays `rate` steps a second."""
     from pacecar import Run, algorithms, api, config
     from pacecar.actors.actor import Actor
     from pacecar.cluster import job
@@ -134,14 +138,15 @@ def running(algorithm, given, machines, redis=None, learns=False):
             start("shards", [real("shard")])
         idle = "learner", partial(IdleLearner, rollout=settings.rollout)
         start("learner", [real("learner") if learns else idle])
-        actors = [("actor", partial(RecordedActor, chunks=chunks, steps=steps))]
+        period = settings.round_steps / rate
+        actors = [("actor", partial(RecordedActor, chunks=chunks, steps=steps, period=period))]
         for machine in range(machines):
             parts = actors * (settings.actors // machines) + [("relay", Relay)] * bool(redis)
             start("actors", parts, str(machine) if redis else "local")
         while not all(member.ready for member in roster.members.values()):
             _pause(rig)
         coordinator.open()
-        while journal.ledger.consumed < 5 * settings.batch_steps:
+        while journal.ledger.consumed < 3 * settings.batch_steps:
             _pause(rig)
         yield rig
 

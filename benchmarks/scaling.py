@@ -1,8 +1,11 @@
-"""What a chunk costs the shards, the driver and Redis, from 16 to 256 actors. Needs redis-server.
+"""What a chunk costs the shards, the driver and Redis, from 32 to 256 actors. Needs redis-server.
 
-The targets: no cost per chunk grows by more than half, and each machine fetches a version once.
+First each actor plays at one pace, slow enough for two cores to carry 256 of them. The targets: no
+cost per chunk grows by more than half, and each machine fetches a version once. Then the smallest
+and the largest run go flat out, which shows what a busy shard or driver can take.
 """
 
+import math
 import resource
 import sys
 import time
@@ -12,19 +15,21 @@ import rig
 from common import TESTS, judge
 
 SECONDS = 8
-SIZES = [(16, 1, 1), (16, 1, 4), (64, 2, 4), (128, 4, 4), (256, 8, 4), (256, 8, 8)]
+PACE = 256  # steps a second
+SIZES = [(32, 1, 1), (32, 1, 4), (64, 2, 4), (128, 4, 4), (256, 8, 4), (256, 8, 8)]
 
 
-def measure(server, actors, shards, machines):
+def measure(server, actors, shards, machines, rate):
     def counters():
         return run.cpu_seconds() | {
-            "chunks": run.journal.ledger.consumed / 32,
+            "chunks": run.journal.ledger.produced / 32,
             "versions": server.client.info("commandstats")["cmdstat_xadd"]["calls"],
             "sent": server.client.info("stats")["total_net_output_bytes"],
             "redis": sum(server.client.info("cpu")[f"used_cpu_{kind}"] for kind in ("sys", "user")),
         }
 
-    with rig.running("ppo", {"actors": actors, "shards": shards}, machines, server.url) as run:
+    sizes = {"actors": actors, "shards": shards}
+    with rig.running("ppo", sizes, machines, server.url, rate=rate) as run:
         before = counters()
         time.sleep(SECONDS)
         spent = {name: value - before[name] for name, value in counters().items()}
@@ -52,8 +57,10 @@ if __name__ == "__main__":
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     with closing(RedisServer()) as server:
-        rows = [measure(server, *size) for size in SIZES]
+        rows = [measure(server, *size, PACE) for size in SIZES]
+        flat_out = [measure(server, *size, math.inf) for size in (SIZES[0], SIZES[-2])]
     smallest = rows[0]["microseconds_a_chunk"]
     flat = all(row["microseconds_a_chunk"][k] < 1.5 * smallest[k] for row in rows for k in smallest)
-    once = all(row["copies_a_version"] < 1.1 * row["machines"] for row in rows)
-    sys.exit(not judge("scaling", {"rows": rows}, flat and once))
+    # A version that is on its way when the count starts or stops may add one to either side.
+    once = all(row["copies_a_version"] < 1.2 * row["machines"] for row in rows + flat_out)
+    sys.exit(not judge("scaling", {"paced": rows, "flat_out": flat_out}, flat and once))

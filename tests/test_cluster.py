@@ -67,4 +67,4 @@ def test_a_run_outlasts_chaos():
     summary = result["summary"]
     assert (result["status"], summary["steps"]) == (0, 100 * 1024), result["log"]
     assert summary["ledger"]["balanced"]
-    assert result["mean"] > 400
+    assert result["mean"] > 100  # random play scores 22

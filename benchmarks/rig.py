@@ -89,7 +89,7 @@ class Rig:
 
 @contextmanager
 def running(algorithm, given, machines, redis=None, learns=False, rate=math.inf):
-    """A run with these settings, once it is in full flow. Each actor plays `rate` steps a second."""
+    """A run with these settings, once in full flow. Each actor plays `rate` steps a second."""
     from pacecar import Run, algorithms, api, config
     from pacecar.actors.actor import Actor
     from pacecar.cluster import job

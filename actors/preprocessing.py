@@ -1,5 +1,6 @@
 """Gymnasium wrappers that bring any supported environment to the form that `Spaces` describes."""
 
+from functools import reduce
 from typing import Any, SupportsFloat
 
 import cv2
@@ -131,8 +132,10 @@ class AtariSteps(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: Env, skip: int | tuple[int, int], settings: Settings) -> None:
         super().__init__(env)
-        self._skips = (skip, skip + 1) if isinstance(skip, int) else skip
-        self._pools, self._noop_max = settings.max_pool, settings.noop_max
+        self._skip, self._noop_max = skip, settings.noop_max
+        self._seen = 2 if settings.max_pool else 1
+        self._game: Any = env.unwrapped
+        self._wrapped = bool(env.spec and env.spec.additional_wrappers)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         screen, info = self.env.reset(**arguments)
@@ -141,13 +144,15 @@ class AtariSteps(gym.Wrapper[Any, Any, Any, Any]):
         return screen, info
 
     def step(self, action: Any) -> Step:
-        screens, total = [], 0.0
-        for _ in range(self.np_random.integers(*self._skips)):
+        frames = self._skip if isinstance(self._skip, int) else self.np_random.integers(*self._skip)
+        # Frames that no one will see need no screen. A user's wrapper sees them all.
+        unseen = 0 if self._wrapped else max(0, frames - self._seen)
+        press = self._game._action_set[action]
+        screens, total = [], float(sum(self._game.ale.act(press) for _ in range(unseen)))
+        for _ in range(frames - unseen):
             screen, reward, terminated, truncated, info = self.env.step(action)
             screens.append(screen)
             total += float(reward)
             if terminated or truncated:
                 break
-        if self._pools and len(screens) > 1:
-            screen = np.maximum(*screens[-2:])
-        return screen, total, terminated, truncated, info
+        return reduce(np.maximum, screens[-self._seen :]), total, terminated, truncated, info

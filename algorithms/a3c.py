@@ -13,6 +13,7 @@ from torch import Tensor
 from pacecar.algorithms import losses, returns
 from pacecar.algorithms.base import Metrics, Outcome, mean_metrics
 from pacecar.algorithms.batch import Batch
+from pacecar.algorithms.graphs import graphed
 from pacecar.algorithms.stochastic import (
     PAPER,
     VECTOR,
@@ -120,6 +121,7 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
         rows = {name: field.detach().numpy()[np.newaxis] for name, field in fields.items()}
         return Chunks(rows | {"version": played.fields["version"][:1]}, played.frames)
 
+    @graphed
     def _update(self, batch: Batch) -> Metrics:
         loss, target, metrics = self.loss(batch)
         metrics["grad_norm"] = self.optimizers[0].descend(loss)

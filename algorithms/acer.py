@@ -11,6 +11,7 @@ from pacecar.algorithms import losses, returns
 from pacecar.algorithms.base import Metrics, Outcome, mean_metrics
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.distributions import Categorical, Distribution
+from pacecar.algorithms.graphs import graphed
 from pacecar.algorithms.optimizers import Trail, frozen_copy
 from pacecar.algorithms.stochastic import (
     PAPER,
@@ -147,6 +148,7 @@ class ACER(StochasticAlgorithm[ACERSettings, ACERPolicy]):
         }
         return policy_loss + settings.value_weight * value_loss, target, metrics
 
+    @graphed
     def _update(self, batch: Batch) -> Metrics:
         loss, target, metrics = self.loss(batch)
         metrics["grad_norm"] = self.optimizers[0].descend(loss)

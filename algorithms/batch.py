@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -64,13 +65,13 @@ class Batch:
         """Whether the following step is in the same game."""
         return ~(self["terminated"] | self["truncated"])
 
-    @property
-    def tails(self) -> Tensor:
-        """The steps whose next observation matters and is not the following step's."""
+    @cached_property
+    def tails(self) -> tuple[Tensor, ...]:
+        """The chunk and step of each next observation that matters and is not the next step's."""
         tails = self["truncated"].clone()
         tails[:, -1] = True
-        return tails
+        return tails.nonzero(as_tuple=True)
 
     def shift(self, x_t: Tensor, at_tails: Tensor) -> Tensor:
         """A quantity at each step's next observation, given it at the steps and the `tails`."""
-        return x_t.roll(-1, dims=1).index_put((self.tails,), at_tails)
+        return x_t.roll(-1, dims=1).index_put(self.tails, at_tails)

@@ -13,6 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pacecar.algorithms import products
+
 _MAX_SIDE = 84  # rounding error in Winograd's method doubles with each row of the feature map
 _MIN_BATCH = 64  # below this, transforming the kernels costs more than it saves
 _BLOCK = 4  # the first convolution's stride, and half its kernel
@@ -88,18 +90,15 @@ class _BytesTimesMatrix(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, matrix: Tensor) -> Tensor:
         context.save_for_backward(rows)
-        product = matrix.new_empty(len(rows), matrix.shape[1])
-        for piece, out in zip(rows.split(_PIECE), product.split(_PIECE), strict=True):
-            torch.mm(piece.float(), matrix, out=out)
-        return product
+        return torch.cat([products.linear(piece.float(), matrix.T) for piece in rows.split(_PIECE)])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         (rows,) = context.saved_tensors
-        total = gradient.new_zeros(rows.shape[1], gradient.shape[1])
+        total = gradient.new_zeros(gradient.shape[1], rows.shape[1])
         for piece, own in zip(rows.split(_PIECE), gradient.split(_PIECE), strict=True):
-            total.addmm_(piece.float().T, own)
-        return None, total
+            total += products.linear(own.T, piece.float().T)
+        return None, total.T
 
 
 def _fold(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Generator, Tensor, nn
 from pacecar.algorithms import returns
 from pacecar.algorithms.base import Algorithm, Explorer, Metrics, Outcome, Policy, mean_metrics
 from pacecar.algorithms.batch import Batch
+from pacecar.algorithms.graphs import graphed
 from pacecar.algorithms.layers import head
 from pacecar.algorithms.noise import HeldNoise
 from pacecar.algorithms.optimizers import Optimizer, Trail, frozen_copy
@@ -157,12 +158,13 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         errors = torch.zeros_like(replayed["reward"])
         place = torch.arange(errors.numel(), device=errors.device).view_as(errors)
         transitions = self.transitions(replayed.adding(place=place))
-        metrics = mean_metrics(
-            self._update(minibatch, errors.view(-1))
-            for minibatch in transitions.minibatches(self.settings.minibatch)
-        )
+        updates = []
+        for minibatch in transitions.minibatches(self.settings.minibatch):
+            moves_actor = (self.optimizers[0].steps + 1) % self.settings.actor_delay == 0
+            updates.append(self._update(minibatch, moves_actor))
+            errors.view(-1)[minibatch["place"]] = updates[-1].pop("errors")
         priorities = errors.mean(1).lerp(errors.amax(1), _MAX_SHARE).clamp(min=_MIN_PRIORITY)
-        return Outcome(metrics, priorities)
+        return Outcome(mean_metrics(updates), priorities)
 
     def transitions(self, batch: Batch) -> Batch:
         """Give each step its multi-step reward and discount, and where to bootstrap from."""
@@ -198,17 +200,17 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         q = self.critics[0](features, raw.tanh()).mean()
         return self.settings.saturation_weight * saturation - q
 
-    def _update(self, batch: Batch, errors: Tensor) -> Metrics:
+    @graphed
+    def _update(self, batch: Batch, moves_actor: bool) -> Metrics:
         critic_optimizer, actor_optimizer = self.optimizers
         features = self.policy.torso.unroll(batch).features
         q = torch.stack([critic(features, batch["action"]) for critic in self.critics])
         td = self.targets(batch) - q
-        errors[batch["place"]] = td[0].detach().abs()
         value_loss = (batch["weight"] * td.square()).sum(0).mean()
-        metrics = {"value_loss": value_loss, "q": q.mean()}
+        metrics = {"value_loss": value_loss, "q": q.mean(), "errors": td[0].detach().abs()}
         metrics["grad_norm"] = critic_optimizer.descend(value_loss)
 
-        if critic_optimizer.steps % self.settings.actor_delay == 0:
+        if moves_actor:
             metrics["policy_loss"] = self.actor_loss(features.detach())
             actor_optimizer.descend(metrics["policy_loss"])
             self._update_targets()

@@ -1,9 +1,12 @@
 """From observations to features, without memory."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
-from pacecar.algorithms import convolutions, threads
+from pacecar.algorithms import convolutions, images, threads
 from pacecar.algorithms.layers import Moments, dense, initialized
 from pacecar.core.plugins import import_class
 from pacecar.core.settings import Settings
@@ -11,6 +14,7 @@ from pacecar.core.spaces import Spaces
 
 _KERNELS_AND_STRIDES = ((8, 4), (4, 2), (3, 1))
 _CENTERED_GAIN = 4  # centering leaves only contrast, which is far smaller than brightness
+_CACHED_OBSERVATIONS = 64  # so few, with their feature maps, stay in a core's cache
 
 
 class Encoder(nn.Module):
@@ -27,8 +31,11 @@ class Encoder(nn.Module):
     def adapt(self, frames: Tensor) -> None:
         """The learner calls this with each batch's new frames, after learning from them."""
 
-    def use_bfloat16(self, training: bool) -> None:
-        """Called once if the hardware suits. Without `training`, no gradient will be asked for."""
+    def use_bfloat16(self) -> None:
+        """Called once if the hardware suits."""
+
+    def freeze(self) -> None:
+        """Called once in a process that only plays, where weights change only by being loaded."""
 
 
 class ImageEncoder(Encoder):
@@ -46,18 +53,30 @@ class ImageEncoder(Encoder):
         self.dense = dense(widths, settings.layer_norm)
         self.width = widths[-1]
         self._centered = settings.center_filters
-        self._dtype = torch.float32
+        self._dtype, self._frozen = torch.float32, False
+        self._packed: Callable[[Tensor], Tensor] | None = None
 
-    def use_bfloat16(self, training: bool) -> None:
+    def use_bfloat16(self) -> None:
         self._dtype = torch.bfloat16
-        if not training:  # cast the weights once, rather than at every step
-            self.convolutions[1:].to(self._dtype)
-            self.dense.to(self._dtype)
+
+    def freeze(self) -> None:
+        self._frozen = images.PACKS
+        self.register_load_state_dict_post_hook(ImageEncoder._unpack)
 
     def forward(self, observations: Tensor) -> Tensor:
+        if self._frozen:
+            x = images.pixels(observations).to(self._dtype)
+            self._packed = self._packed or images.packed(self._convolutions(), self.dense, x)
+            return self._packed(x).float()
         if self._dtype == torch.float32 and convolutions.suit(observations, self._layers):
             return threads.by_rows(self._thrifty, observations, list(self.parameters()))
         return self._direct(observations)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_packed": None}  # oneDNN's layouts cannot be copied
+
+    def _unpack(self, _: object) -> None:
+        self._packed = None
 
     def _filters(self) -> Tensor:
         """The first layer's, for pixels from 0 to 255: scaling them is cheaper than the images."""
@@ -70,15 +89,28 @@ class ImageEncoder(Encoder):
         maps = convolutions.convolve(observations, self._filters(), self._layers)
         return self.dense(maps.flatten(1))
 
+    def _convolutions(self) -> list[images.Convolution]:
+        first, *rest = [images.Convolution(c.weight, c.bias, c.stride[0]) for c in self._layers]
+        return [first._replace(weight=self._filters()), *rest]
+
     def _direct(self, observations: Tensor) -> Tensor:
-        first, *rest = self._layers
-        pixels = torch.stack(observations.unbind(1), dim=3).flatten(3)  # channels last, as uint8
-        x = pixels.to(self._dtype).permute(0, 3, 1, 2)
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16):
-            x = torch.conv2d(x, self._filters(), first.bias, first.stride).relu_()
-            for layer in rest:
-                x = layer(x).relu_()
-            return self.dense(x.permute(0, 2, 3, 1).flatten(1)).float()
+        layers = self._convolutions()
+
+        def maps(observations: Tensor) -> Tensor:
+            x = images.pixels(observations).to(self._dtype)
+            for layer in layers:
+                x = layer(x)
+            return x.flatten(1)
+
+        device, halved = observations.device.type, self._dtype == torch.bfloat16
+        with torch.autocast(device, torch.bfloat16, enabled=halved):
+            if device != "cpu" or torch.compiler.is_compiling():
+                return self.dense(maps(observations)).float()
+            pieces = observations.tensor_split(max(1, len(observations) // self._piece()))
+            return self.dense(torch.cat([maps(piece) for piece in pieces])).float()
+
+    def _piece(self) -> int:
+        return _CACHED_OBSERVATIONS * torch.get_num_threads()
 
 
 class VectorEncoder(Encoder):

@@ -7,11 +7,11 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
-from pacecar.algorithms import peers
+from pacecar.algorithms import peers, products
 
 RELU_GAIN = 2**0.5
 
-Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
+Layer = TypeVar("Layer", bound=nn.Linear | nn.Conv2d)
 
 
 def initialized(layer: Layer, gain: float = RELU_GAIN) -> Layer:
@@ -27,7 +27,7 @@ def dense(
     """Layers from each width to the next. `layer_norm` goes before the last activation."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
-        layers.extend([initialized(nn.Linear(inputs, outputs)), activation()])
+        layers.extend([initialized(products.Linear(inputs, outputs)), activation()])
     if layer_norm and len(layers):
         layers.insert(-1, nn.LayerNorm(widths[-1]))
     return layers
@@ -43,7 +43,7 @@ def head(
     """With tanh a step moves a policy far less than with ReLU, whose outputs share one sign."""
     widths = [inputs, *hidden]
     layers = dense(widths, activation=activation)
-    return layers.append(initialized(nn.Linear(widths[-1], outputs), gain))
+    return layers.append(initialized(products.Linear(widths[-1], outputs), gain))
 
 
 class Moments(nn.Module):

@@ -9,7 +9,7 @@ EPSILON = 1e-6
 """Added to a probability that is divided by."""
 
 
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor | float) -> Tensor:
     """PPO's objective (Schulman et al. 2017), negated."""
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
 

@@ -27,7 +27,7 @@ class Optimizer:
     def __init__(self, parameters: Iterable[Tensor], settings: Settings, lr: float) -> None:
         self.parameters = [each for each in parameters if each.requires_grad]
         self.steps = 0
-        self.decay = 1.0
+        self.decay = self.parameters[0].new_ones(())
         """The share of the initial rate that is in force."""
         self._lr, self._max_norm = lr, settings.max_grad_norm
         if settings.optimizer == "adam":
@@ -75,7 +75,7 @@ class Optimizer:
         slots = self._slots.items()
         return {f"{name}.{i}": each for name, slot in slots for i, each in enumerate(slot)}
 
-    def _adam(self, gradients: list[Tensor], excess: Tensor, lr: float) -> None:
+    def _adam(self, gradients: list[Tensor], excess: Tensor, lr: Tensor) -> None:
         adam(
             self.parameters,
             gradients,
@@ -94,13 +94,13 @@ class Optimizer:
             maximize=False,
         )
 
-    def _rmsprop(self, gradients: list[Tensor], excess: Tensor, lr: float) -> None:
+    def _rmsprop(self, gradients: list[Tensor], excess: Tensor, lr: Tensor) -> None:
         """TensorFlow's: unlike torch's, epsilon is inside the root and the average starts at 1."""
         squares = self._slots["square"]
         for parameter, gradient, square in zip(self.parameters, gradients, squares, strict=True):
             clipped = gradient / excess
             square.mul_(_RMSPROP_DECAY).addcmul_(clipped, clipped, value=1 - _RMSPROP_DECAY)
-            parameter.addcdiv_(clipped, (square + _EPSILON).sqrt_(), value=-lr)
+            parameter.addcdiv_(clipped.mul_(-lr), (square + _EPSILON).sqrt_())
 
 
 def frozen_copy(network: Module) -> Module:

@@ -8,6 +8,7 @@ from pacecar.algorithms import losses, returns
 from pacecar.algorithms.base import Metrics, Outcome, mean_metrics
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.distributions import Distribution
+from pacecar.algorithms.graphs import graphed
 from pacecar.algorithms.stochastic import (
     PAPER,
     PLAIN_ATARI,
@@ -122,6 +123,7 @@ class PPO(StochasticAlgorithm[PPOSettings, PPOPolicy]):
             "clip_fraction": ((ratio - 1).abs() > clip).float().mean(),
         }
 
+    @graphed
     def _update(self, batch: Batch) -> Metrics:
         loss, metrics = self.loss(batch)
         return metrics | {"grad_norm": self.optimizers[0].descend(loss)}

@@ -56,7 +56,7 @@ class Torso(nn.Module):
     @torch.no_grad()
     def beyond(self, batch: Batch, unrolled: Unrolled | None = None) -> Tensor:
         """The features of the observations that the batch's `tails` lead to."""
-        rows, steps = batch.tails.nonzero(as_tuple=True)
+        rows, steps = batch.tails
         observations = batch.observe(batch["next_stacks"][rows, steps])
         if not self.recurrent:
             return self.encoder(observations)

@@ -68,7 +68,7 @@ class Agent:
         """Play whole games, on all cores by default. The same seed gives the same games."""
         require_games(games)
         policy = copy.deepcopy(self.policy)  # `act` stays in float32, as exports are
-        devices.set_precision(policy, self.settings, devices.CPU, training=False)
+        devices.tune(policy, self.settings, devices.CPU, training=False)
         cores = cores or hardware.usable_cores()
         with devices.torch_threads(1):
             return evaluation.evaluate(

@@ -41,7 +41,7 @@ def act(folder, envs, barrier):
     settings = agent.settings.model_copy(update={"actors": 1, "envs": envs})
     algorithm = algorithms.build(settings, agent.spaces)
     algorithm.policy.load_state_dict(agent.policy.state_dict())
-    devices.set_precision(algorithm, settings, devices.CPU, training=False)
+    devices.tune(algorithm, settings, devices.CPU, training=False)
     actor = Actor(algorithm, rank=0)
     actor.play(lambda: 0)
     barrier.wait()

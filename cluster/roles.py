@@ -63,7 +63,7 @@ class ActorRole(_WithNetwork):
     def __init__(self, link: Link, job: Job) -> None:
         super().__init__(link, job)
         training = job.settings.actors_compute_gradients
-        devices.set_precision(self._algorithm, job.settings, devices.CPU, training)
+        devices.tune(self._algorithm, job.settings, devices.CPU, training)
         self._actor = Actor(self._algorithm, job.rank, job.first_step)
         self._tables = [spec.name for spec in table_specs(job.settings)]
         self._unreported: pb.Round | None = None
@@ -225,7 +225,7 @@ class LearnerRole(_WithNetwork):
 class EvaluatorRole(_WithNetwork):
     def __init__(self, link: Link, job: Job) -> None:
         super().__init__(link, job)
-        devices.set_precision(self._algorithm, job.settings, devices.CPU, training=False)
+        devices.tune(self._algorithm, job.settings, devices.CPU, training=False)
 
     def turn(self) -> bool:
         link, settings, policy = self._link, self._settings, self._algorithm.policy

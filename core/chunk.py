@@ -13,7 +13,8 @@ import json
 import math
 import struct
 from collections.abc import Sequence
-from functools import lru_cache
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -63,10 +64,10 @@ def encode(chunks: Chunks) -> list[bytes]:
     return encoded
 
 
-def decode(chunks: Sequence[bytes]) -> Chunks:
+def decode(chunks: Sequence[bytes], threads: int = 1) -> Chunks:
     """Join chunks that share one layout."""
     try:
-        return _join(*_unpack(chunks))
+        return _join(*_unpack(chunks, threads))
     except (
         ValueError,
         TypeError,
@@ -78,13 +79,12 @@ def decode(chunks: Sequence[bytes]) -> Chunks:
         raise ChunkError(f"malformed chunk: {error}") from error
 
 
-def _unpack(chunks: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _unpack(chunks: Sequence[bytes], threads: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The records, the frames, and how many of those each chunk has. Frames are never copied."""
     sizes = np.array([zstandard.frame_content_size(chunk) for chunk in chunks])
     if sizes.min() < 0 or sizes.max() > MAX_CHUNK_BYTES:
         raise ValueError(f"it must state a size of at most {MAX_CHUNK_BYTES} bytes")
-    decompressor = zstandard.ZstdDecompressor()
-    first = decompressor.stream_reader(chunks[0])
+    first = zstandard.ZstdDecompressor().stream_reader(chunks[0])
     length = first.read(_LENGTH.size)
     prefix = length + first.read(min(_LENGTH.unpack(length)[0], _MAX_HEADER_BYTES))
     record, frame_dtype, frame_shape = _layout(prefix[_LENGTH.size :])
@@ -94,21 +94,31 @@ def _unpack(chunks: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray, np.ndarray
     counts, spare = np.divmod(frame_bytes, max(1, math.prod(frame_shape) * frame_dtype.itemsize))
     if spare.any() or counts.min() < 0:
         raise ValueError("its size does not match the header")
-    frames, records = np.empty(frame_bytes.sum(), np.uint8), []
-    for chunk, size, end in zip(chunks, frame_bytes, frame_bytes.cumsum(), strict=True):
-        reader = decompressor.stream_reader(chunk)
-        head = reader.read(frames_start)
-        filled = reader.readinto(frames[end - size : end]) if size else 0
-        # Reading past the end is what checks the checksum.
-        if (
-            not head.startswith(prefix)
-            or len(head) + filled < frames_start + size
-            or reader.read(1)
-        ):
-            raise ValueError("its contents do not match the header")
-        records.append(head[len(prefix) :])
+    frames = np.empty(frame_bytes.sum(), np.uint8)
+    places = [*zip(chunks, np.split(frames, frame_bytes.cumsum()[:-1]), strict=True)]
+
+    def unpack_share(thread: int) -> bytes:
+        decompressor, records = zstandard.ZstdDecompressor(), []
+        begin, end = (len(places) * each // threads for each in (thread, thread + 1))
+        for chunk, place in places[begin:end]:
+            reader = decompressor.stream_reader(chunk)
+            head = reader.read(frames_start)
+            size = len(head) + (reader.readinto(place) if len(place) else 0)
+            # Reading past the end is what checks the checksum.
+            if not head.startswith(prefix) or size < frames_start + len(place) or reader.read(1):
+                raise ValueError("its contents do not match the header")
+            records.append(head[len(prefix) :])
+        return b"".join(records)
+
+    others = [_helpers().submit(unpack_share, thread) for thread in range(1, threads)]
+    records = b"".join([unpack_share(0), *(share.result() for share in others)])
     joined = frames.view(frame_dtype).reshape(-1, *frame_shape)
-    return np.frombuffer(b"".join(records), record), joined, counts
+    return np.frombuffer(records, record), joined, counts
+
+
+@cache
+def _helpers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_name_prefix="decode")
 
 
 def _join(records: np.ndarray, frames: np.ndarray, counts: np.ndarray) -> Chunks:

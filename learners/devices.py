@@ -34,13 +34,14 @@ def wants_bfloat16(settings: Settings, device: torch.device) -> bool:
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
 
 
-def set_precision(
-    networks: nn.Module, settings: Settings, device: torch.device, training: bool
-) -> None:
-    if wants_bfloat16(settings, device):
-        for module in networks.modules():
-            if isinstance(module, Encoder):
-                module.use_bfloat16(training)
+def tune(networks: nn.Module, settings: Settings, device: torch.device, training: bool) -> None:
+    """Fit the encoders to the hardware, and to whether they will learn or only play."""
+    for module in networks.modules():
+        if isinstance(module, Encoder):
+            if wants_bfloat16(settings, device):
+                module.use_bfloat16()
+            if not training:
+                module.freeze()
 
 
 @contextmanager

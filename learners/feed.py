@@ -16,6 +16,8 @@ from pacecar.learners.devices import Uploader
 from pacecar.replay.client import ReplayClient, Sample
 from pacecar.replay.layout import FRESH, REPLAY
 
+_GPU_DECODERS = 4  # a GPU learns from frames faster than one core unpacks them
+
 
 class Meal(NamedTuple):
     """One learner's share of all that one version of the weights learns from."""
@@ -31,20 +33,21 @@ class Feed:
     ) -> None:
         self._settings, self._replay, self._rank = settings, replay, rank
         self._upload = Uploader(device)
+        self._threads = _GPU_DECODERS if device.type == "cuda" else 1
 
     def fetch(self, tickets: Mapping[str, Sequence[int]], first_step: int) -> Meal:
         """The rounds that each shard holds under its `tickets`, with their due of replay."""
         settings = self._settings
         self._replay.use(list(tickets))
         chunks = self._replay.take(FRESH, list(tickets.values()), self._rank, settings.learners)
-        fresh = self._upload(Batch.of(chunk.decode(chunks)))
+        fresh = self._upload(Batch.of(chunk.decode(chunks, self._threads)))
         if not isinstance(settings, ReplaySettings):
             return Meal(fresh)
 
         before = first_step // settings.rollout // settings.learners
         if not (sample := self._sample(settings, settings.replayed_chunks(before, len(chunks)))):
             return Meal(fresh)
-        replayed = chunk.decode(sample.chunks)
+        replayed = chunk.decode(sample.chunks, self._threads)
         _, beta = settings.priority_exponents or (0, 0)
         weight = (sample.probabilities.min() / sample.probabilities) ** beta
         replayed.fields["weight"] = weight.astype(np.float32)[:, None].repeat(settings.rollout, 1)

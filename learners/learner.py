@@ -16,7 +16,7 @@ class Learner:
     def __init__(self, algorithm: Algorithm[Any, Any], device: torch.device) -> None:
         self._algorithm, self._settings = algorithm.to(device), algorithm.settings
         algorithm.policy.train()
-        devices.set_precision(algorithm, self._settings, device, training=True)
+        devices.tune(algorithm, self._settings, device, training=True)
         self._chunk_steps = self._settings.round_steps // self._settings.round_chunks
         self.steps = 0
         """How many fresh steps it has learned from."""
@@ -31,7 +31,7 @@ class Learner:
         algorithm, span = self._algorithm, self._settings.lr_decay
         decay = min(1, (1 - progress) / span) if span else 1
         for optimizer in algorithm.optimizers:
-            optimizer.decay = decay
+            optimizer.decay.fill_(decay)
         algorithm.batch_steps = len(meal.fresh["version"]) * peers.count() * self._chunk_steps
         metrics, priorities = algorithm.learn(meal.fresh, meal.replayed)
         algorithm.policy.torso.encoder.adapt(meal.fresh.frames)

@@ -191,7 +191,7 @@ def test_bfloat16_actor_and_learner_stay_close_to_float32():
     def network(precision, training):
         torch.manual_seed(0)
         ppo = build("ppo", **noise("ppo", "grey"), precision=precision, envs=4, rollout=4)
-        devices.set_precision(ppo, ppo.settings, devices.CPU, training)
+        devices.tune(ppo, ppo.settings, devices.CPU, training)
         return ppo
 
     (batch,) = played(network("bfloat16", training=False))

@@ -8,6 +8,7 @@ from helpers import ALGORITHMS, build, noise, played, train
 from torch.testing import assert_close
 
 import pacecar
+from pacecar.algorithms import graphs, weights
 from pacecar.learners import devices
 from pacecar.learners.feed import Meal
 from pacecar.learners.learner import Learner
@@ -30,6 +31,36 @@ def test_a_gpu_update_matches_the_cpus(name, lstm):
         return algorithm.cpu().state_dict()
 
     assert_close(updated(torch.device("cuda")), updated(devices.CPU), atol=2e-3, rtol=1e-2)
+
+
+@pytest.mark.parametrize("observations", ["grey", "vector"])
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ALGORITHMS),
+        ("ppo", {"clip_decay": True, "optimizer": "rmsprop", "lr": 0.01}),
+        ("dpg", {"actor_delay": 2, "twin_critics": True, "prioritized": True}),
+    ],
+    ids=str,
+)
+def test_graphs_learn_just_what_plain_updates_do(name, settings, observations, monkeypatch):
+    cuda, replays, replay = torch.device("cuda"), [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
+    original = build(name, **noise(name, observations), rollout=8, minibatch=16, **settings)
+    batches = [each.adding(weight=torch.ones_like(each["reward"])) for each in played(original, 6)]
+
+    def learned():
+        torch.manual_seed(0)
+        learner, lessons = Learner(copy.deepcopy(original), cuda), []
+        for index, batch in enumerate(map(devices.Uploader(cuda), batches)):
+            lessons.append(learner.learn(Meal(batch, batch), progress=0.4 + index / 10))
+        return lessons, learner.updates, weights.unpack(learner.policy_weights())
+
+    with_graphs = learned()
+    assert len(replays) > with_graphs[1] / 2
+    monkeypatch.setattr(graphs, "_MAX_GRAPHS", 0)
+    assert_close(with_graphs, learned(), atol=1e-4, rtol=1e-3)
 
 
 def test_a_gpu_checkpoint_goes_on_on_a_cpu():

@@ -11,15 +11,15 @@ _MIN_MULTIPLICATIONS = 2**22  # below this, the detour costs more than it saves
 
 class Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        if not _suits(x, self.weight):
-            return super().forward(x)
-        return _Linear.apply(x.flatten(0, -2), self.weight, self.bias).unflatten(0, x.shape[:-1])
+        return linear(x, self.weight, self.bias)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """x · weightᵀ + bias, without gradients. A transposed `weight` is not copied."""
+    """x · weightᵀ + bias. A transposed `weight` is not copied."""
     if not _suits(x, weight):
         return nn.functional.linear(x, weight, bias)
+    if torch.is_grad_enabled():
+        return _Linear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
@@ -32,7 +32,7 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(x, weight)
         return linear(x, weight, bias)
 

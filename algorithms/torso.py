@@ -1,11 +1,12 @@
 """The part of a network that all its heads share: an encoder, and an LSTM if asked for."""
 
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
+from pacecar.algorithms import products
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.encoders import make_encoder
 from pacecar.core.settings import Settings
@@ -38,8 +39,8 @@ class Torso(nn.Module):
         features = self.encoder(observations)
         if not self.recurrent:
             return features, state
-        features, state = self._remember(features[None], state)
-        return features[0], state
+        hidden, cell = self._step(features, *state.unbind(1))
+        return hidden, torch.stack((hidden, cell), dim=1)
 
     def unroll(self, batch: Batch) -> Unrolled:
         """All steps of a batch, as the learner takes them."""
@@ -63,6 +64,16 @@ class Torso(nn.Module):
         states = (unrolled or self.unroll(batch)).states
         tails = zip(rows.tolist(), steps.tolist(), strict=True)
         return self(observations, torch.stack([states[step][row] for row, step in tails]))[0]
+
+    def _step(self, features: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        """The fused LSTM would rearrange all its weights first, which takes five times as long."""
+        assert self.lstm is not None
+        for_features, for_hidden, *biases = cast(list[Tensor], self.lstm.all_weights[0])
+        gates = products.linear(features, for_features, biases[0])
+        gates = gates + products.linear(hidden, for_hidden, biases[1])
+        admit, keep, news, show = gates.chunk(4, dim=1)
+        cell = keep.sigmoid() * cell + admit.sigmoid() * news.tanh()
+        return show.sigmoid() * cell.tanh(), cell
 
     def _encode(self, batch: Batch, stacks: Tensor) -> Tensor:
         return self.encoder(batch.observe(stacks)).unflatten(0, stacks.shape[:2])

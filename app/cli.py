@@ -1,5 +1,6 @@
 """The `pacecar` command. Exit status: 0 done, 2 bad input, 130 interrupted, 1 anything else."""
 
+import importlib
 import json
 import logging
 import signal
@@ -17,6 +18,7 @@ from pacecar import options
 from pacecar.core.errors import InputError, RunError, tell
 
 _STARTED = time.monotonic()
+_QUICK = ("status", "report")  # these need no torch
 _NOT_SETTINGS = ("address", "redis", "machines", "or_resume", "path", "quiet", "started")
 
 
@@ -26,6 +28,8 @@ def main(argv: list[str] | None = None) -> int:
     try:
         arguments = options.parse(sys.argv[1:] if argv is None else argv)
         with _terminate_as_interrupt():
+            if arguments.command not in _QUICK:
+                _prepare()
             _COMMANDS[arguments.command](arguments)
     except InputError as error:
         tell(f"pacecar: {error}")
@@ -39,26 +43,26 @@ def main(argv: list[str] | None = None) -> int:
     return 0
 
 
-def _train(arguments: Namespace) -> None:
-    from pacecar.core.hardware import keep_freed_memory
+def _prepare() -> None:
+    from pacecar.core import hardware
 
+    hardware.keep_freed_memory()
+    if "pacecar.api" not in sys.modules:
+        with hardware.lasting():
+            importlib.import_module("pacecar.api")
+
+
+def _train(arguments: Namespace) -> None:
     given = _with_settings(arguments, "algorithm", "out", "preset", "config")
-    keep_freed_memory()
     _conclude(pacecar.train(**given, started=_STARTED))
 
 
 def _resume(arguments: Namespace) -> None:
-    from pacecar.core.hardware import keep_freed_memory
-
-    keep_freed_memory()
     given = _with_settings(arguments, "trust")
     _conclude(pacecar.resume(arguments.folder, started=_STARTED, **given))
 
 
 def _eval(arguments: Namespace) -> None:
-    from pacecar.core.hardware import keep_freed_memory
-
-    keep_freed_memory()
     switches = {name: bool(getattr(arguments, name)) for name in ("best", "greedy", "trust")}
     agent = pacecar.load(arguments.folder, env=arguments.env, seed=arguments.seed, **switches)
     with redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON
@@ -80,11 +84,8 @@ def _status(arguments: Namespace) -> None:
 
 
 def _compare(arguments: Namespace) -> None:
-    from pacecar.core.hardware import keep_freed_memory
-
     given = _with_settings(arguments, "seeds", "games", "out", "targets", "preset", "config")
     given.pop("or_resume", None)
-    keep_freed_memory()
     print(pacecar.compare(*arguments.algorithms, **given))
 
 

@@ -14,6 +14,7 @@ _ENVS_PER_ACTOR = 8
 _ACTORS_PER_SHARD = 16
 _MAX_VECTOR_ACTORS = 4  # on one machine; a small network's learner cannot use more
 _MAX_LEARNER_THREADS = 16
+_WIDE_LAYER = 256  # narrower networks gain nothing from threads
 
 
 def fill(draft: Settings, pixels: bool, site: Site) -> dict[str, Any]:
@@ -27,7 +28,8 @@ def fill(draft: Settings, pixels: bool, site: Site) -> dict[str, Any]:
     shards = max(2, math.ceil(actors / _ACTORS_PER_SHARD))
     holders = site.offering("shard") or site.machines
     used = min(len(holders), draft.shards if "shards" in told else shards)
-    threads = _learner_threads(draft, actors, site) if pixels and not site.on_gpu(draft) else 1
+    large = pixels or max((*draft.hidden, *draft.head_hidden), default=0) >= _WIDE_LAYER
+    threads = _learner_threads(draft, actors, site) if large and not site.on_gpu(draft) else 1
     return {
         "actors": actors,
         "elastic": site.spreads and not told & {"actors", "envs"},

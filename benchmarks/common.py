@@ -1,14 +1,15 @@
 """What the benchmarks share: running the real command, and recording results."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-RESULTS = Path(__file__).parent / "results"
-TESTS = Path(__file__).parents[1] / "tests"
+ROOT = Path(__file__).parents[1]
+RESULTS, TESTS = ROOT / "benchmarks/results", ROOT / "tests"
 PACECAR = [sys.executable, "-m", "pacecar"]
 
 
@@ -20,6 +21,19 @@ def trained(*options):
         command = [*PACECAR, "train", *map(str, options), "--out", folder]
         subprocess.run(command, check=True, stdout=sys.stderr)
         yield folder
+
+
+def peer(name, *arguments):
+    """Run a peer's script in its own environment, and give what it reports."""
+    python = ROOT / ".venv-peers" / name / "bin/python"
+    if not python.exists():
+        sys.exit(f"{name} is not installed; run benchmarks/peers/install")
+    command = [python, ROOT / f"benchmarks/peers/with_{name}.py", *map(str, arguments)]
+    libraries = {"LD_LIBRARY_PATH": str(python.resolve().parents[1] / "lib")}  # Reverb's libpython
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | libraries)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
 
 
 def summary(folder):

@@ -1,9 +1,20 @@
-"""Steps a second through one shard in another process, with real Enduro chunks of 32 steps."""
+"""One shard beside one Reverb server, each in a process of its own, with real Enduro chunks.
 
+Inserts include compressing, and samples decoding. The targets are 3 times Reverb's samples, with
+inserts no slower, in half the memory.
+"""
+
+import itertools
 import multiprocessing
-import time
+import sys
+import tempfile
+from contextlib import closing
+from statistics import median
 
-from common import record
+import numpy as np
+import psutil
+from common import judge, peer
+from peers.timing import rate
 
 from pacecar.core import chunk, hardware
 from pacecar.core.access import Access
@@ -11,18 +22,13 @@ from pacecar.replay.client import ReplayClient
 from pacecar.replay.shard import serve
 from pacecar.replay.tables import TableSpec
 
-ROLLOUT, PER_MESSAGE, SECONDS = 32, 16, 2
-ACCESS = Access("benchmark")
-SIZES = (10_000, 1_000_000)
-TABLES = [
-    TableSpec(f"{kind} {steps}", kind, steps // ROLLOUT)
-    for kind in ("uniform", "prioritized")
-    for steps in SIZES
-]
+ROLLOUT, BATCH, SECONDS, REPEATS = 32, 64, 2, 3
+COMPARED_SIZE, OTHER_SIZES = 200_000, (10_000, 1_000_000)
+ACCESS, THREADS = Access("benchmark"), hardware.usable_cores()
 
 
-def shard(pipe):
-    server = serve(TABLES, 4 * 10**9, ACCESS)
+def shard(pipe, table):
+    server = serve([table], 4 * 10**9, ACCESS)
     pipe.send(server.address)
     server.wait()
 
@@ -31,39 +37,59 @@ def enduro_chunks():
     from pacecar import algorithms, config
     from pacecar.actors.actor import Actor
 
-    given = {"seed": 0, "actors": 1, "envs": PER_MESSAGE, "rollout": ROLLOUT}
+    given = {"seed": 0, "actors": 1, "envs": 8, "rollout": ROLLOUT}
     algorithm = algorithms.build(*config.resolve("ppo", None, None, given))
     algorithm.schedule(0)
     actor = Actor(algorithm, rank=0)
-    return [actor.play(lambda: 0) for _ in range(6)][-1].chunks
+    rounds = [actor.play(lambda: 0).chunks for _ in range(3 * BATCH // 8)]
+    return chunk.decode([each for chunks in rounds[2::3] for each in chunks])
 
 
-def rate(message):
-    began, messages = time.perf_counter(), 0
-    while time.perf_counter() - began < SECONDS:
-        message()
-        messages += 1
-    return round(messages * PER_MESSAGE * ROLLOUT / (time.perf_counter() - began))
+def ours(played, kind, steps):
+    table, context = TableSpec(kind, kind, steps // ROLLOUT), multiprocessing.get_context("spawn")
+    here, there = context.Pipe()
+    process = context.Process(target=shard, args=[there, table], daemon=True)
+    process.start()
+    with closing(ReplayClient([here.recv()], ACCESS)) as client:
+        memory, encoded = psutil.Process(process.pid), chunk.encode(played)
+        empty = memory.memory_info().rss
+        for _ in range(table.capacity // BATCH):
+            client.insert(0, [kind], encoded)
+        result = {"bytes_a_step": round((memory.memory_info().rss - empty) / steps)}
+        work = {
+            "inserts": lambda: client.insert(0, [kind], chunk.encode(played)),
+            "decoded_samples": lambda: chunk.decode(client.sample(kind, BATCH).chunks, THREADS),
+        }
+        result |= {name: rate(call, BATCH * ROLLOUT, SECONDS) for name, call in work.items()}
+    process.kill()
+    return result
 
 
-def measure(client, table, chunks):
-    for _ in range(table.capacity // PER_MESSAGE):
-        client.insert(0, [table.name], chunks)
-    return {
-        "inserts": rate(lambda: client.insert(0, [table.name], chunks)),
-        "decoded_samples": rate(
-            lambda: chunk.decode(client.sample(table.name, PER_MESSAGE).chunks)
-        ),
+def reverb(played):
+    """It is given each step's one new frame, action and reward: less than a chunk holds."""
+    steps = {name: played.fields[name] for name in ("action", "reward")}
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, frame=played.frames[played.fields["stacks"][..., -1]], **steps)
+        return peer("reverb", file.name, COMPARED_SIZE, BATCH, SECONDS)
+
+
+def main():
+    hardware.keep_freed_memory()  # as a learner does
+    played = enduro_chunks()
+    rounds = [
+        {"pacecar": ours(played, "uniform", COMPARED_SIZE), "reverb": reverb(played)}
+        for _ in range(REPEATS)
+    ]
+    ratios = {
+        name: round(median(each["pacecar"][name] / each["reverb"][name] for each in rounds), 2)
+        for name in rounds[0]["pacecar"]
     }
+    tables = itertools.product(("uniform", "prioritized"), OTHER_SIZES)
+    others = {f"{kind} {steps}": ours(played, kind, steps) for kind, steps in tables}
+    print(*rounds, ratios, *others.items(), sep="\n")
+    met = ratios["decoded_samples"] >= 3 and ratios["inserts"] >= 1 >= 2 * ratios["bytes_a_step"]
+    return judge("replay", {"rounds": rounds, "ratios": ratios, "others": others}, met)
 
 
 if __name__ == "__main__":
-    hardware.keep_freed_memory()  # as a learner does
-    context = multiprocessing.get_context("spawn")
-    ours, theirs = context.Pipe()
-    context.Process(target=shard, args=[theirs], daemon=True).start()
-    chunks, client = enduro_chunks(), ReplayClient([ours.recv()], ACCESS)
-    result = {table.name: measure(client, table, chunks) for table in TABLES}
-    result["bytes_a_step"] = round(sum(map(len, chunks)) / (PER_MESSAGE * ROLLOUT))
-    print(result)
-    record("replay", result)
+    sys.exit(not main())

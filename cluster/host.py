@@ -21,12 +21,13 @@ class Failure(NamedTuple):
 
 
 class Host:
-    def __init__(self, import_path: list[str], threads: int) -> None:
+    def __init__(self, import_path: list[str], threads: int, niceness: int) -> None:
         """`import_path` is the driver's, so that users' modules load here as they did there."""
         sys.path[:] = dict.fromkeys([*import_path, *sys.path])
         os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
         # Idle threads spin briefly, then leave their core to the other roles.
         os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        os.nice(niceness)
         hardware.keep_freed_memory()
 
     def play(self, wiring: Wiring, spreads: bool, member: int, pickled: bytes) -> Failure | None:
@@ -34,7 +35,9 @@ class Host:
         link, role = Link(_localized(wiring) if spreads else wiring, member), None
         with link.beating(lambda: role.vitals() | {"ready": True} if role else {}) as beat_now:
             try:
-                role = cloudpickle.loads(pickled)(link)
+                with hardware.lasting():
+                    make = cloudpickle.loads(pickled)
+                role = make(link)
                 beat_now()
                 with closing(role):
                     while role.turn():

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 from ray._raylet import Config  # type: ignore[attr-defined]
 
@@ -61,7 +61,12 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
         # In the driver's process group, Ray would get its SIGTERM too, and die before the save.
         apart = partial(services.ConsolePopen, process_group=0)
-        with patch.multiple(Node, **skipped), patch.object(services, "ConsolePopen", apart):
+        with (
+            patch.multiple(Node, **skipped),
+            patch.object(services, "ConsolePopen", apart),
+            # Ray's agent starts in half the time if it believes that no dashboard is installed.
+            patch.object(utils, "get_dashboard_dependency_error", ImportError),
+        ):
             start_ray(
                 address="local",
                 num_cpus=workers,  # Ray starts this many processes ahead, all at once

@@ -21,6 +21,7 @@ from pacecar.core.settings import Settings
 
 _SURVEY_SECONDS = 1
 _ROLES = ("actor", "learner", "shard", "relay", "evaluator")
+_NICENESS = {"actor": 10}  # where cores are shared, the roles that actors wait for go first
 
 
 class RayLauncher:
@@ -43,7 +44,7 @@ class RayLauncher:
         # The class's name becomes the process's, such as ray::Shard.play.
         kinds = {role: type(role.title(), (Host,), {}) for role in _ROLES}
         self._hosts: dict[str, Any] = {role: ray.remote(kind) for role, kind in kinds.items()}
-        self._handles: dict[Member, Any] = {}
+        self._handles: dict[Member, tuple[Any, Any]] = {}
         self._tasks: dict[Any, Member] = {}
         self._machines, self._surveyed = site.machines, time.monotonic()
         stack.callback(lambda: [*map(self.stop, [*self._handles])])
@@ -60,14 +61,15 @@ class RayLauncher:
         where = self._where(member, bool(cpus or gpus), avoiding)
         options = self._hosts[member.role].options(num_cpus=cpus, num_gpus=gpus, **where)
         threads = self._settings.learner_threads if learns else 1
-        host = self._handles[member] = options.remote(sys.path, threads)
+        host = options.remote(sys.path, threads, _NICENESS.get(member.role, 0))
         pickled = cloudpickle.dumps(self._cast(member))
         task = host.play.remote(self._wiring, self._site.spreads, member.number, pickled)
-        self._tasks[task] = member
+        self._handles[member], self._tasks[task] = (host, task), member
 
     def stop(self, member: Member) -> None:
-        self._tasks = {task: each for task, each in self._tasks.items() if each != member}
-        ray.kill(self._handles.pop(member))
+        host, task = self._handles.pop(member)
+        del self._tasks[task]
+        ray.kill(host)
 
     def ended(self, seconds: float) -> list[tuple[Member, Failure | None]]:
         if not (tasks := list(self._tasks)):

@@ -12,7 +12,6 @@ import torch
 
 from pacecar import algorithms
 from pacecar.actors.actor import Actor
-from pacecar.actors.evaluation import evaluate
 from pacecar.algorithms import peers, weights
 from pacecar.algorithms.base import Algorithm
 from pacecar.cluster import broadcast
@@ -228,6 +227,8 @@ class EvaluatorRole(_WithNetwork):
         devices.tune(self._algorithm, job.settings, devices.CPU, training=False)
 
     def turn(self) -> bool:
+        from pacecar.actors.evaluation import evaluate  # the other roles start sooner without it
+
         link, settings, policy = self._link, self._settings, self._algorithm.policy
         due = link.call(link.driver.AwaitEvaluation, pb.Empty())
         if due.stop:

@@ -1,10 +1,12 @@
 """The cores and memory that this process may really use, a container's limits included."""
 
 import ctypes
+import gc
 import math
 import os
 import platform
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
@@ -40,6 +42,17 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_MMAP_MAX, 0)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
         libc.mallopt(_M_TOP_PAD, 2**26)  # the size of a thread's heaps, which then stay too
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """For imports: what the block makes is never searched for garbage, which saves a third."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[Path]:

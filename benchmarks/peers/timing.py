@@ -32,3 +32,12 @@ class Updates:
     def report(self, *packages):
         (began, first), (ended, last) = self._marks[0], self._marks[-1]
         report({"steps_per_second": (last - first) / (ended - began)}, *packages, "torch")
+
+
+def rate(work, steps, seconds):
+    """Steps a second, if each call of `work` is so many."""
+    began, calls = time.perf_counter(), 0
+    while time.perf_counter() - began < seconds:
+        work()
+        calls += 1
+    return round(calls * steps / (time.perf_counter() - began))

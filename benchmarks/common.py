@@ -40,9 +40,20 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def evaluated(folder, games):
+def evaluated(folder, games, env=None):
     command = [*PACECAR, "eval", folder, "--games", str(games), "--json"]
+    command += ["--env", env] if env else []
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def seconds_to(folder, score):
+    """From the command's start until the last 20 training games average this, if they ever do."""
+    from pacecar import Run
+    from pacecar.study.statistics import recent_means
+
+    games = Run(folder).episodes
+    means = recent_means([game["score"] for game in games])
+    return next((g["seconds"] for g, mean in zip(games, means, strict=True) if mean >= score), None)
 
 
 def record(name, result):
@@ -50,8 +61,14 @@ def record(name, result):
     (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
 
 
+def recorded(name):
+    path = RESULTS / f"{name}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def judge(name, result, met):
-    """Record a result, and pass on whether it `met` its target."""
+    """Record a result, and pass on whether it `met` its target. None is for one not yet whole."""
     record(name, result | {"target_met": met})
-    print(f"{name}: target {'met' if met else 'MISSED'}", flush=True)
+    verdict = {True: "met", False: "MISSED", None: "not judged yet"}[met]
+    print(f"{name}: target {verdict}", flush=True)
     return met

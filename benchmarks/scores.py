@@ -1,10 +1,19 @@
-"""Train with defaults through the whole pipeline, evaluate, and compare with a target."""
+"""Train with defaults through the whole pipeline, evaluate, and compare with a target.
+
+Some tasks take hours. Each seed is recorded as it ends, and an unfinished one stays in
+runs/benchmarks, so the same command goes on where it stopped. To measure anew, delete both.
+"""
 
 import argparse
+import re
+import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean
 from typing import NamedTuple
 
-from common import evaluated, judge, summary, trained
+from common import PACECAR, ROOT, evaluated, judge, recorded, seconds_to, summary
 
 
 class Task(NamedTuple):
@@ -12,14 +21,28 @@ class Task(NamedTuple):
     seeds: tuple[int, ...]
     games: int
     target: float
+    figure: object = min
+    """Which figure of the seeds' mean scores must be above the target."""
+    env: str | None = None
+    """Where to evaluate, if not where it trained."""
 
 
-CONTROL_SEEDS = (101, 102, 103)
+SEEDS, MORE_SEEDS, CONTROL_SEEDS = (201, 202, 203), (211, 212, 213, 214, 215), (101, 102, 103)
+ENDURO = {"ppo": 500, "a3c": 300, "acer": 300, "dpg": 200}
+PAPER = {"ppo": 115.7, "a3c": 167.7, "acer": 297.4, "dpg": 0}
+STICKY = "env_kwargs.repeat_action_probability"
+
 TASKS = {
-    "enduro-ppo": Task("ppo --time 10m", (101, 102), 30, 200),
-    "enduro-a3c": Task("a3c --time 15m", (101,), 30, 167.7),
-    "enduro-acer": Task("acer --time 15m", (101,), 30, 150),
-    "enduro-dpg": Task("dpg --time 15m", (101,), 30, 150),
+    **{f"enduro-{a}": Task(f"{a} --time 20m", SEEDS, 100, ENDURO[a], mean) for a in ENDURO},
+    **{
+        f"paper-{a}": Task(f"{a} --time 20m", SEEDS[:1], 1000, PAPER[a], env="Enduro-v4")
+        for a in PAPER
+    },
+    # Two actors are a two-core machine's default, and give the same batches on any machine.
+    **{f"start-{a}": Task(f"{a} --steps 500k --actors 2", MORE_SEEDS, 6, 50) for a in ENDURO},
+    "long-ppo": Task(f"ppo --steps 10M --set {STICKY}=0", SEEDS[:1], 100, 1297),
+    "pong-ppo": Task("ppo --env ALE/Pong-v5 --time 20m", SEEDS[:1], 30, 0),
+    "breakout-ppo": Task("ppo --env ALE/Breakout-v5 --time 10m", SEEDS[:1], 30, 20),
     "cartpole-ppo": Task("ppo --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
     "cartpole-a3c": Task("a3c --env CartPole-v1 --steps 150k", CONTROL_SEEDS, 100, 475),
     "cartpole-acer": Task("acer --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
@@ -28,26 +51,52 @@ TASKS = {
         "dpg --env MountainCarContinuous-v0 --steps 50k", CONTROL_SEEDS, 100, 90
     ),
 }
-TIMINGS = ("seconds", "steps_per_second", "first_update_seconds", "limited_by")
+KEPT = ("steps", "seconds", "steps_per_second", "mean_lag", "score", "hardware", "versions")
+
+_recording = threading.Lock()
 
 
-def measure(name):
-    task, runs = TASKS[name], []
-    kept = ("steps", "mean_lag", *(TIMINGS if "--time" in task.options else ()))
-    for seed in task.seeds:
-        with trained(*task.options.split(), "--seed", seed) as folder:
-            totals, evaluation = summary(folder), evaluated(folder, task.games)
-        del evaluation["lengths"]
-        evaluation["scores"] = [round(score, 1) for score in evaluation["scores"]]
-        runs.append({"seed": seed} | {key: totals[key] for key in kept} | evaluation)
-        print(f"{name}, seed {seed}: {evaluation['mean']:.1f} (target {task.target})", flush=True)
-    result = {"options": task.options, "target": task.target, "runs": runs}
-    result |= {key: totals[key] for key in ("hardware", "versions")}
-    return judge(name, result, all(run["mean"] > task.target for run in runs))
+def folder_of(task, seed):
+    return ROOT / "runs/benchmarks" / re.sub(r"\W+", "-", f"{task.options} {seed}")
+
+
+def runs_of(name):
+    return {run["seed"]: run for run in recorded(name).get("runs", [])}
+
+
+def measure(name, seed):
+    task, folder = TASKS[name], folder_of(TASKS[name], seed)
+    train = [*task.options.split(), "--seed", str(seed), "--out", folder, "--or-resume"]
+    subprocess.run([*PACECAR, "train", *train], check=True, stdout=sys.stderr)
+    totals, evaluation = summary(folder), evaluated(folder, task.games, task.env)
+    del evaluation["lengths"]
+    evaluation["scores"] = [round(score, 1) for score in evaluation["scores"]]
+    run = {"seed": seed, "seconds_to_200": seconds_to(folder, 200)} | evaluation
+    print(f"{name}, seed {seed}: {run['mean']:.1f} (target {task.target})", flush=True)
+    with _recording:
+        runs = runs_of(name) | {seed: run | {key: totals[key] for key in KEPT}}
+        means = [each["mean"] for each in runs.values()]
+        met = task.figure(means) > task.target if len(runs) == len(task.seeds) else None
+        result = {"options": task.options, "target": task.target}
+        judge(name, result | {"runs": [runs[each] for each in sorted(runs)]}, met)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="+", choices=TASKS)
+    parser.add_argument("--seeds", type=int, help="stop after each task's first few")
+    parser.add_argument("--at-once", type=int, default=1, help="for tasks that end by steps")
+    given = parser.parse_args()
+    due = [
+        (name, seed)
+        for name in given.tasks
+        for seed in TASKS[name].seeds[: given.seeds]
+        if seed not in runs_of(name)
+    ]
+    with ThreadPoolExecutor(given.at_once) as pool:
+        list(pool.map(lambda each: measure(*each), due))
+    return all(recorded(name)["target_met"] for name in given.tasks)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="+", choices=TASKS)
-    met = [measure(name) for name in parser.parse_args().tasks]
-    sys.exit(not all(met))
+    sys.exit(not main())

@@ -11,7 +11,8 @@ EPSILON = 1e-6
 
 def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor | float) -> Tensor:
     """PPO's objective (Schulman et al. 2017), negated."""
-    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage).mean()
+    clipped = ratio.clamp(min=1 - clip).clamp(max=1 + clip)
+    return -torch.minimum(ratio * advantage, clipped * advantage).mean()
 
 
 def acer_gradient(

@@ -19,7 +19,7 @@ from pacecar.cluster.site import Site, attach
 from pacecar.core.checkpoints import Checkpoint, Manifest
 from pacecar.core.errors import InputError
 from pacecar.core.run_folder import Run
-from pacecar.core.settings import Settings, import_paths
+from pacecar.core.settings import Settings, vouches_for
 from pacecar.core.spaces import Spaces
 from pacecar.display import display
 from pacecar.learners import devices
@@ -61,7 +61,7 @@ def train(
         manifest = run.checkpoints.load().manifest
         if (given := sittings.repeated(run, manifest, chosen)) is None:
             return run
-        trust = {*import_paths(manifest.settings)} <= {*import_paths(chosen)}
+        trust = vouches_for(chosen, manifest.settings)
         where: dict[str, Any] = {"address": address, "redis": redis, "machines": machines}
         return resume(run, trust=trust, quiet=quiet, started=started, **where, **given)
     if out is not None:

@@ -42,9 +42,7 @@ def fill(draft: Settings, pixels: bool, site: Site) -> dict[str, Any]:
 
 def suits(recorded: dict[str, Any], site: Site) -> bool:
     """Whether sizes that suited the `hardware` of a summary suit this site too."""
-    machines = site.machines
-    here = len(machines), sum(each.cores for each in machines), sum(m.memory for m in machines)
-    return (recorded["machines"], recorded["cores"], recorded["memory_bytes"]) == here
+    return site.totals.items() <= recorded.items()
 
 
 def _room_for_actors(draft: Settings, pixels: bool, site: Site) -> int:

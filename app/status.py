@@ -20,8 +20,8 @@ def current(run: Run) -> dict[str, Any]:
     return summary | {"state": "killed"} if summary["state"] == "running" and not alive else summary
 
 
-def in_brief(run: Run) -> str:
-    summary = current(run)
+def in_brief(run: Run, summary: dict[str, Any] | None = None) -> str:
+    summary = summary or current(run)
     score = "" if summary["score"] is None else f", recent score {summary['score']:,.1f}"
     return (
         f"{summary['state']}: {summary['algorithm']} on {summary['env']}, "
@@ -35,7 +35,7 @@ def in_full(run: Run) -> str:
     ledger = summary["ledger"]
     lost = [f"{steps:,} {_LOSSES[reason]}" for reason, steps in ledger["lost"].items() if steps]
     lines = [
-        in_brief(run),
+        in_brief(run, summary),
         f"steps: {ledger['produced']:,} produced {'=' if ledger['balanced'] else 'IS NOT'} "
         f"{ledger['consumed']:,} consumed + {ledger['buffered']:,} buffered + "
         f"{sum(ledger['lost'].values()):,} lost" + f" ({', '.join(lost)})" * bool(lost),

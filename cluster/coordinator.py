@@ -35,7 +35,7 @@ class Coordinator(ControlServicer):
         self.is_open = self.begun = self.stopping = False
         self._term, self._fruitless, self._learned_version = 1, 0, 0
         self._evaluated_steps = self._learned_steps = journal.ledger.produced
-        self._saved_at, self._save_every = time.monotonic(), settings.checkpoint_every
+        self._save_every = settings.checkpoint_every
 
     def open(self) -> None:
         """The shards are ready for new rounds."""
@@ -146,13 +146,12 @@ class Coordinator(ControlServicer):
             if self._fruitless > _FRUITLESS_BATCHES + 2 * self._budget.max_lag:
                 why = self._journal.last_complaint
                 context.abort(grpc.StatusCode.ABORTED, f"no batch reaches the learner; {why}")
-            overdue = time.monotonic() - self._saved_at >= self._save_every
+            overdue = time.monotonic() - self._journal.saved_at >= self._save_every
             return pb.Orders(stop=self.stopping, save=overdue and not self.stopping)
 
     def Save(self, request: pb.Snapshot, context: Context) -> pb.Empty:
         with self._lock:
             self._caller(context).worked = True
-            self._saved_at = time.monotonic()
             self._save_every = min(2 * self._save_every, self._settings.checkpoint_every)
             self._journal.take_checkpoint(request.policy, request.training)
         try:

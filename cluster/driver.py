@@ -206,9 +206,7 @@ def _about(site: Site) -> dict[str, Any]:
     return {
         "hardware": {
             **dict.fromkeys(("processor", "gpu", "device", "precision")),  # the learner will say
-            "machines": len(site.machines),
-            "cores": sum(machine.cores for machine in site.machines),
-            "memory_bytes": sum(machine.memory for machine in site.machines),
+            **site.totals,
             "system": platform.platform(),
         },
         "versions": {"python": platform.python_version()} | {p: version(p) for p in _PACKAGES},

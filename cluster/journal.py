@@ -4,7 +4,7 @@ import dataclasses
 import math
 import threading
 import time
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,8 +21,6 @@ from pacecar.core.run_folder import Run
 from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.replay.layout import REPLAY
 from pacecar.replay.replay_pb2 import ShardState
-
-RECENT_GAMES = 20
 
 _REPEAT_SECONDS = 60  # before the same complaint is passed on again
 
@@ -67,7 +65,7 @@ class Journal:
         self.metrics: dict[str, float] = {}
         self.evaluation: dict[str, float] = {}
         self.last_complaint = ""
-        self._recent = deque((game["score"] for game in run.episodes), maxlen=RECENT_GAMES)
+        self._recent = run.recent_scores
         self._began: float | None = None
         self._ended: float | None = None
         self._first_update: float | None = None

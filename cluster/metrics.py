@@ -13,8 +13,9 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from pacecar.cluster.journal import RECENT_GAMES, Journal
+from pacecar.cluster.journal import Journal
 from pacecar.core.errors import InputError
+from pacecar.core.run_folder import RECENT_GAMES
 
 _LAG_BUCKETS = (0, 1, 2, 4, 8, 16, 64, 256, 1024)
 _STAGES = ("actors", "replay", "learner")

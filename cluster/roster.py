@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pacecar.cluster import control_pb2 as pb
@@ -60,11 +61,17 @@ class Roster:
             self.shards = sorted([*self.shards, member], key=lambda shard: shard.rank)
 
     def remove(self, member: Member) -> None:
-        self.members = {number: each for number, each in self.members.items() if each != member}
+        members = self.members.copy()
+        members.pop(member.number, None)
+        self.members = members
         self.shards = [each for each in self.shards if each != member]
 
     def of(self, *roles: str) -> list[Member]:
         return [member for member in self.members.values() if member.role in roles]
+
+    def vacant_ranks(self, role: str) -> Iterator[int]:
+        ranks = {member.rank for member in self.of(role)}
+        return (rank for rank in itertools.count() if rank not in ranks)
 
     def addresses(self) -> list[str]:
         return [shard.vitals.address for shard in self.shards if shard.vitals]

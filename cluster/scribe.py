@@ -10,7 +10,6 @@ from pacecar.core.run_folder import Run
 from pacecar.core.settings import Settings
 from pacecar.core.tensorboard import EventFile
 
-_EPISODE_COLUMNS = ("step", "seconds", "score", "length")
 _EVALUATION_COLUMNS = ("step", "seconds", "games", "mean", "std", "min", "max")
 
 Rows = list[dict[str, Any]]
@@ -38,7 +37,7 @@ class Scribe:
         run.write_summary(summary)  # first, so that a resumed run starts beyond all that follows
         if page.checkpoint:
             run.checkpoints.save(page.checkpoint, self._keep)
-        run.append(run_folder.EPISODES, _EPISODE_COLUMNS, page.episodes)
+        run.append(run_folder.EPISODES, run_folder.EPISODE_COLUMNS, page.episodes)
         if page.evaluations:
             run.append(run_folder.EVALUATIONS, _EVALUATION_COLUMNS, page.evaluations)
         if page.events:

@@ -55,6 +55,15 @@ class Site:
         """Whether roles may run on other machines than the driver's."""
         return self.clustered and self.redis is not None
 
+    @property
+    def totals(self) -> dict[str, int]:
+        """As a summary's `hardware` has them."""
+        return {
+            "machines": len(self.machines),
+            "cores": sum(machine.cores for machine in self.machines),
+            "memory_bytes": sum(machine.memory for machine in self.machines),
+        }
+
     def offering(self, role: str) -> list[Machine]:
         return [machine for machine in self.machines if machine.takes(role)]
 

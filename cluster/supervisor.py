@@ -97,9 +97,8 @@ class Supervisor:
                 self._journal.note(verb, f"the machine at {machine.address} has {verb}")
 
     def _fill(self, role: str, placement: Placement) -> None:
-        ranks = {member.rank for member in self._roster.of(role)}
-        vacant = (rank for rank in itertools.count() if rank not in ranks)
-        for rank in itertools.islice(vacant, max(0, self._roster.wanted[role] - len(ranks))):
+        missing = max(0, self._roster.wanted[role] - len(self._roster.of(role)))
+        for rank in itertools.islice(self._roster.vacant_ranks(role), missing):
             machine = placement.choose(role)
             if machine or role == "actor":
                 self._hire(role, rank, machine.id if machine else None)
@@ -109,8 +108,7 @@ class Supervisor:
         in_need = {each.machine for each in roster.of("actor", "evaluator")}
         in_need &= {machine.id for machine in roster.machines}
         roster.wanted["relay"], relays = len(in_need), roster.of("relay")
-        ranks = {relay.rank for relay in relays}
-        vacant = (rank for rank in itertools.count() if rank not in ranks)
+        vacant = roster.vacant_ranks("relay")
         for machine, rank in zip(in_need - {each.machine for each in relays}, vacant, strict=False):
             self._hire("relay", rank, machine)
 

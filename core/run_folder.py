@@ -3,9 +3,11 @@
 import csv
 import fcntl
 import hashlib
+import itertools
 import json
 import os
 import socket
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,10 +20,14 @@ from pacecar.core.segments import Segments
 from pacecar.core.settings import Settings, import_paths
 
 EPISODES = "episodes.csv"
+EPISODE_COLUMNS = ("step", "seconds", "score", "length")
 METRICS = "metrics.jsonl"
 EVALUATIONS = "evaluations.csv"
 EVENTS = "events.jsonl"
 TENSORBOARD = "tensorboard"
+
+RECENT_GAMES = 20
+"""A training score is the mean of this many."""
 
 _CONFIG = "config.yaml"
 _SUMMARY = "summary.json"
@@ -68,6 +74,12 @@ class Run:
         """A row for each finished training game."""
         rows = csv.DictReader(self._whole_lines(EPISODES))
         return [{name: float(cell) for name, cell in row.items()} for row in rows]
+
+    @property
+    def recent_scores(self) -> deque[float]:
+        lines = self._whole_lines(EPISODES)
+        rows = csv.DictReader([*itertools.islice(lines, 1), *deque(lines, RECENT_GAMES)])
+        return deque((float(row["score"]) for row in rows), RECENT_GAMES)
 
     @property
     def events(self) -> list[dict[str, Any]]:

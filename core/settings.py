@@ -219,3 +219,8 @@ def import_paths(settings: dict[str, Any]) -> list[str]:
     """The code that these settings would import."""
     named = (str(settings.get(key)) for key in ("algorithm", "env", "network"))
     return [path for path in named if ":" in path]
+
+
+def vouches_for(given: dict[str, Any], saved: dict[str, Any]) -> bool:
+    """Whether the user has named, in `given`, all the code that `saved` would import."""
+    return {*import_paths(saved)} <= {*import_paths(given)}

@@ -98,7 +98,8 @@ class _Shard(ReplayServicer):
         _require_capacity(table, request.count, context)
         with self._changed:
             rpc.wait_for(lambda: table.can_sample(request.count), self._changed, context)
-            return self._send(table.sample(request.count), context)
+            draw = self._hand_out(table.sample(request.count), context)
+        return _reply(draw)
 
     def Take(self, request: pb.TakeRequest, context: Context) -> pb.Chunks:
         queue = self._of_kind(Queue, request.table, context)
@@ -107,7 +108,8 @@ class _Shard(ReplayServicer):
                 draw = queue.take(request.tickets, request.part, request.parts or 1)
             except KeyError as missing:
                 context.abort(grpc.StatusCode.NOT_FOUND, f"ticket {missing} is not in the queue")
-            return self._send(draw, context)
+            self._hand_out(draw, context)
+        return _reply(draw)
 
     def Export(self, request: pb.ExportRequest, context: Context) -> pb.Chunks:
         table, page, size = self._of_kind(Uniform, request.table, context), {}, 0
@@ -166,13 +168,12 @@ class _Shard(ReplayServicer):
         if len(self._spent) > _REMEMBERED_TICKETS:
             self._spent.popitem(last=False)
 
-    def _send(self, draw: Draw, context: Context) -> pb.Chunks:
+    def _hand_out(self, draw: Draw, context: Context) -> Draw:
         self._dequeue(draw.removed)
-        chunks = [each.chunk for each in draw.stored]
-        if (size := sum(map(len, chunks))) > rpc.MAX_MESSAGE_BYTES:
+        if (size := sum(len(each.chunk) for each in draw.stored)) > rpc.MAX_MESSAGE_BYTES:
             _refuse(context, f"a sample holds at most {rpc.MAX_MESSAGE_BYTES} bytes")
         self._sent_bytes += size
-        return pb.Chunks(chunks=chunks, keys=draw.keys, masses=draw.masses)
+        return draw
 
     def _dequeue(self, removed: Sequence[Stored]) -> None:
         if removed:
@@ -189,6 +190,12 @@ class _Shard(ReplayServicer):
             each.listings -= 1
             if not each.listings:
                 self._stored_bytes -= _cost([each])
+
+
+def _reply(draw: Draw) -> pb.Chunks:
+    """This copies the chunks, so it is not for under the lock."""
+    chunks = [each.chunk for each in draw.stored]
+    return pb.Chunks(chunks=chunks, keys=draw.keys, masses=draw.masses)
 
 
 def _cost(stored: Iterable[Stored]) -> int:

@@ -13,7 +13,7 @@ from pacecar.cluster.site import attach
 from pacecar.core.errors import InputError, RunError, tell
 from pacecar.core.files import replace_file
 from pacecar.core.run_folder import Run
-from pacecar.core.settings import MAX_SEED, import_paths
+from pacecar.core.settings import MAX_SEED, vouches_for
 from pacecar.study import lanes, records
 from pacecar.study.outputs import PathLike, destination
 from pacecar.study.plan import make_plan
@@ -107,8 +107,8 @@ def _evaluate(runs: Mapping[str, dict[str, Any]], games: int, quiet: bool) -> di
         run = Run(arguments["out"])
         if (stored := records.stored_evaluation(run)) and len(stored.scores) == games:
             continue
-        named = import_paths(run.checkpoints.load().manifest.settings)
-        agent = load(run, seed=arguments["seed"], trust={*named} <= {*import_paths(arguments)})
+        trust = vouches_for(arguments, run.checkpoints.load().manifest.settings)
+        agent = load(run, seed=arguments["seed"], trust=trust)
         try:
             mean = records.evaluate_and_store(run, agent, games)
         except RunError as error:

@@ -14,15 +14,14 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from pacecar.core.checkpoints import FORMAT_VERSION
 from pacecar.core.errors import InputError
 from pacecar.core.files import parse_yaml, replace_file
-from pacecar.core.run_folder import EPISODES, Run
+from pacecar.core.run_folder import EPISODE_COLUMNS, EPISODES, EVENTS, RECENT_GAMES, Run
 from pacecar.study.outputs import PathLike
-from pacecar.study.statistics import RECENT_GAMES, recent_means
+from pacecar.study.statistics import recent_means
 
 if TYPE_CHECKING:
     from pacecar.agent import Agent
 
 _EVALUATION = "evaluation.json"
-_COLUMNS = ("step", "seconds", "score", "length")
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -111,17 +110,17 @@ def games(run: Run) -> dict[str, np.ndarray]:
     path = run.path / EPISODES
     header, _, rows = _whole_lines(path).partition(b"\n")
     if not rows.strip():
-        return {name: np.empty(0) for name in _COLUMNS}
+        return {name: np.empty(0) for name in EPISODE_COLUMNS}
     try:
         names = header.decode("utf-8-sig").strip().split(",")
-        columns = [names.index(name) for name in _COLUMNS]
+        columns = [names.index(name) for name in EPISODE_COLUMNS]
         whole: dict[str, Any] = {"skiprows": 1, "max_rows": rows.count(b"\n"), "ndmin": 2}
         table = np.loadtxt(path, delimiter=",", usecols=columns, **whole)  # from a path is fastest
     except ValueError as error:
         raise InputError(f"cannot read {path}: {error}") from error
     if not np.isfinite(table).all():
         raise InputError(f"cannot read {path}: it holds a number that is not finite")
-    return dict(zip(_COLUMNS, table.T, strict=True))
+    return dict(zip(EPISODE_COLUMNS, table.T, strict=True))
 
 
 def stored_evaluation(run: Run) -> Played | None:
@@ -142,7 +141,7 @@ def evaluate_and_store(run: Run, agent: "Agent", games: int, cores: int | None =
 
 def _events(run: Run) -> list[Event]:
     events = []
-    for line in _whole_lines(run.path / "events.jsonl").splitlines():
+    for line in _whole_lines(run.path / EVENTS).splitlines():
         with suppress(ValidationError):  # a line that a kill cut short
             events.append(Event.model_validate_json(line))
     return events

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-SMOOTHING = 0.6
-RECENT_GAMES = 20
+from pacecar.core.run_folder import RECENT_GAMES
 
+SMOOTHING = 0.6
 _RESAMPLES = 2000
 _MAX_RESAMPLED_GAMES = 2000  # of a seed; by then the spread between seeds is all that matters
 

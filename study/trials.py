@@ -17,10 +17,9 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import BasicVariantGenerator
 
-from pacecar.core.run_folder import Run
+from pacecar.core.run_folder import RECENT_GAMES, Run
 from pacecar.study import records
 from pacecar.study.search_space import Distribution
-from pacecar.study.statistics import RECENT_GAMES
 from pacecar.study.worker import Errand, Worker
 
 _STAGES = 4  # the worse half stops after the first, and again after the second

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import sys
-import time
 
 import numpy as np
 import psutil
@@ -19,6 +18,19 @@ def server(pipe, capacity):
     running = reverb.Server([table])
     pipe.send(running.port)
     running.wait()
+
+
+def through_a_dataset(client, example, batch, seconds):
+    dataset = reverb.TrajectoryDataset(
+        client.server_address,
+        TABLE,
+        dtypes={name: tf.as_dtype(field.dtype) for name, field in example.items()},
+        shapes={name: tf.TensorShape(field.shape) for name, field in example.items()},
+        max_in_flight_samples_per_worker=2 * batch,
+    )
+    batches = iter(dataset.batch(batch).prefetch(1))
+    next(batches)
+    return timing.rate(lambda: next(batches), batch * len(example["reward"]), seconds)
 
 
 def main(path, steps_held, batch, seconds):
@@ -44,19 +56,7 @@ def main(path, steps_held, batch, seconds):
         result = {"bytes_a_step": round((memory.memory_info().rss - empty) / steps_held)}
         result["inserts"] = timing.rate(insert, len(chunks) * rollout, seconds)
 
-    specs = {name: rows[0] for name, rows in sorted(saved.items())}
-    dataset = reverb.TrajectoryDataset(
-        client.server_address,
-        TABLE,
-        dtypes={name: tf.as_dtype(row.dtype) for name, row in specs.items()},
-        shapes={name: tf.TensorShape(row.shape) for name, row in specs.items()},
-        max_in_flight_samples_per_worker=2 * batch,
-    )
-    batches = iter(dataset.batch(batch).prefetch(1))
-    next(batches)
-    by_dataset = timing.rate(lambda: next(batches), batch * rollout, seconds)
-    del batches
-    time.sleep(0.5)
+    by_dataset = through_a_dataset(client, chunks[0], batch, seconds)
     by_client = timing.rate(
         lambda: list(client.sample(TABLE, batch, emit_timesteps=False)), batch * rollout, seconds
     )

@@ -18,7 +18,6 @@ WORKLOADS = {  # environments, and how the work differs from its Atari defaults
 }
 VARIANTS = {
     "asynchronous": {"num_workers": 2, "async_rl": True},
-    "synchronous": {"num_workers": 2, "async_rl": False},
     "batched": {"num_workers": 2, "async_rl": True, "batched_sampling": True},
     "serial": {"num_workers": 1, "serial_mode": True, "batched_sampling": True},
 }

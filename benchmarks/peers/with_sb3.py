@@ -1,6 +1,7 @@
-"""Stable-Baselines3 and sb3-contrib on the workloads of throughput.py, with the zoo's settings."""
+"""Stable-Baselines3 and sb3-contrib in throughput.py and race.py, with the zoo's settings."""
 
-from contextlib import suppress
+import sys
+import time
 
 import gymnasium
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import A2C, DDPG, PPO
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.env_util import make_atari_env
+from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
@@ -62,30 +63,62 @@ def dpg(variant):
     )
 
 
-class Enough(Exception):
-    pass
+def cartpole(seed):
+    torch.set_num_threads(1)  # its faster way on so small a network
+    return PPO(
+        "MlpPolicy",
+        make_vec_env("CartPole-v1", 8, seed),
+        n_steps=32,
+        batch_size=256,
+        n_epochs=20,
+        gamma=0.98,
+        gae_lambda=0.8,
+        learning_rate=lambda left: 1e-3 * left,
+        clip_range=lambda left: 0.2 * left,
+        seed=seed,
+        device="cpu",
+    )
 
 
-class Timer(BaseCallback):
-    def __init__(self, updates):
+class Until(BaseCallback):
+    """Asks after each batch's updates whether to stop."""
+
+    def __init__(self, done):
         super().__init__()
-        self.updates = updates
+        self._ask, self._done = done, False
 
     def _on_rollout_start(self):
-        if self.model._n_updates and self.updates.note(self.model.num_timesteps):
-            raise Enough
+        self._done = self.model._n_updates and self._ask()
 
     def _on_step(self):
-        return True
+        return not self._done
 
 
-if __name__ == "__main__":
+def throughput():
     workloads = {"ppo": ppo, "lstm": lstm, "a3c": a3c, "dpg": dpg}
     given = timing.arguments(workloads, ("one process", "subprocesses", "one thread"))
     if given.variant == "one thread":
         torch.set_num_threads(1)
     model, updates = workloads[given.workload](given.variant), timing.Updates(given.seconds)
-    with suppress(Enough):
-        model.learn(10**7, Timer(updates))
+    model.learn(10**7, Until(lambda: updates.note(model.num_timesteps)))
     model.env.close()
     updates.report("stable_baselines3", "sb3_contrib")
+
+
+def race(name, score, seed, seconds, began):
+    model = cartpole(int(seed)) if name == "cartpole" else ppo("one process", int(seed))
+    result = {}
+
+    def done():
+        games = [game["r"] for game in model.ep_info_buffer][-20:]
+        result["seconds"] = round(time.time() - float(began), 1)
+        result.update(steps=model.num_timesteps, score=float(np.mean(games)) if games else None)
+        result["reached"] = len(games) == 20 and result["score"] >= float(score)
+        return result["reached"] or result["seconds"] > float(seconds)
+
+    model.learn(10**5 if name == "cartpole" else 10**7, Until(done))
+    timing.report(result, "stable_baselines3", "torch")
+
+
+if __name__ == "__main__":
+    race(*sys.argv[2:]) if sys.argv[1] == "race" else throughput()

@@ -35,6 +35,11 @@ _PIXEL_SEATS, _VECTOR_SEATS = 32, 128  # games at once, so that inference is bat
 _GAMES_PER_SEAT = 4
 _ALONE_SECONDS = 0.5  # a shorter evaluation is over before a helper has imported torch
 _POLL_SECONDS = 0.02
+_HELPER_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",  # or loky replaces a helper that has loaded large games
+}
 
 Table = list[int]
 """The seeds of games that are played together."""
@@ -195,7 +200,7 @@ def _helper(play: Play, env: str, over: threading.Event) -> Iterator[Play]:
         return future.result()
 
     message = cloudpickle.dumps((catalog.portable_spec(env), play))
-    pool = loky.ProcessPoolExecutor(1, env={"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"})
+    pool = loky.ProcessPoolExecutor(1, env=_HELPER_ENVIRONMENT)
     try:
         pool.submit(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's
         call(_settle_in, os.getpid())

@@ -42,7 +42,7 @@ TASKS = {
     **{f"start-{a}": Task(f"{a} --steps 500k --actors 2", MORE_SEEDS, 6, 50) for a in ENDURO},
     "long-ppo": Task(f"ppo --steps 10M --set {STICKY}=0", SEEDS[:1], 100, 1297),
     "pong-ppo": Task("ppo --env ALE/Pong-v5 --time 20m", SEEDS[:1], 30, 0),
-    "breakout-ppo": Task("ppo --env ALE/Breakout-v5 --time 10m", SEEDS[:1], 30, 20),
+    "breakout-ppo": Task("ppo --env ALE/Breakout-v5 --time 20m", SEEDS[:1], 30, 20),
     "cartpole-ppo": Task("ppo --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),
     "cartpole-a3c": Task("a3c --env CartPole-v1 --steps 150k", CONTROL_SEEDS, 100, 475),
     "cartpole-acer": Task("acer --env CartPole-v1 --steps 100k", CONTROL_SEEDS, 100, 475),

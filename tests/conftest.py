@@ -18,7 +18,8 @@ settings.load_profile("quick")
 torch.set_num_threads(1)
 
 # Commands that the tests start find the toy environments here.
-os.environ["PYTHONPATH"] = str(Path(__file__).parent)
+paths = str(Path(__file__).parent), os.environ.get("PYTHONPATH")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
 
 
 @pytest.fixture(autouse=True)

@@ -1,16 +1,23 @@
 """What the learner rebuilds from chunks is what the actor saw and did."""
 
+import dataclasses
+import os
+import sys
+import threading
+import time
+
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from gymnasium.envs.registration import WrapperSpec
 from helpers import build, noise, played, resolve
 from torch.testing import assert_close
 
 from pacecar.actors import catalog
 from pacecar.actors.actor import Actor
 from pacecar.actors.environments import NativeAtari, Plain, environment_seeds, make_environments
-from pacecar.actors.evaluation import Evaluation, evaluate, game_seeds
+from pacecar.actors.evaluation import Evaluation, _helper, evaluate, game_seeds
 from pacecar.actors.joystick import Joystick
 from pacecar.algorithms.batch import Batch
 from pacecar.core import chunk
@@ -105,17 +112,18 @@ def test_a_chunk_holds_each_frame_once():
     assert len(batch.frames) == 16 + 4
 
 
-def test_native_scores_equal_those_of_plain_gymnasium():
+@pytest.mark.parametrize(("make", "path"), [(make_environments, NativeAtari), (Plain, Plain)])
+def test_atari_scores_equal_those_of_plain_gymnasium(make, path):
     kwargs = {"repeat_action_probability": 0}
     settings, _ = resolve("ppo", env="ALE/SpaceInvaders-v5", env_kwargs=kwargs, noop_max=0)
-    native, plain = make_environments(settings, [1]), gym.make("ALE/SpaceInvaders-v5", **kwargs)
-    assert isinstance(native, NativeAtari)
-    native.reset(np.ones(1, bool)), plain.reset(seed=1)
+    ours, plain = make(settings, [1]), gym.make("ALE/SpaceInvaders-v5", **kwargs)
+    assert isinstance(ours, path)
+    ours.reset(np.ones(1, bool)), plain.reset(seed=1)
     rng, rewards, ended = np.random.default_rng(0), [], False
     while not ended:
         action = rng.integers(6)
         _, reward, ended, _, _ = plain.step(action)
-        assert native.step(np.array([action]))[1:3] == (reward, ended)
+        assert ours.step(np.array([action]))[1:3] == (reward, ended)
         rewards.append(reward)
     assert max(rewards) > 1
 
@@ -130,6 +138,15 @@ def test_an_id_keeps_its_frame_skip_and_sticky_actions(env, skips, sticky):
     frames = [plain.step(0)[4]["episode_frame_number"] for _ in range(40)]
     assert set(np.diff(frames)) == skips
     assert plain.unwrapped.ale.getFloat("repeat_action_probability") == sticky
+
+
+def test_a_users_wrapper_sees_every_atari_frame(monkeypatch):
+    tip = WrapperSpec("Tip", "gymnasium.wrappers:TransformReward", {"func": lambda r: r + 1})
+    spec = dataclasses.replace(gym.spec("ALE/Enduro-v5"), id="Tip-v0", additional_wrappers=(tip,))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    envs = make_environments(resolve("ppo", env=spec.id)[0], [0])
+    envs.reset(np.ones(1, bool))
+    assert envs.step(np.zeros(1, int)).reward == 4
 
 
 def test_native_actions_stick_when_the_id_says_so():
@@ -178,6 +195,17 @@ def test_evaluation_plays_the_first_games_started_to_their_end():
         while "episode" not in info:
             info = env.step(0)[4]
         assert (score, length) == (info["episode"]["r"], info["episode"]["l"])
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_helper_is_not_replaced_for_the_memory_that_its_games_take():
+    def play(table):
+        time.sleep(1.1)  # loky looks once a second
+        sys.hoard = np.ones(400 * 10**6, np.uint8)
+        return os.getpid()
+
+    with _helper(play, "CartPole-v1", threading.Event()) as remote:
+        assert remote([1]) == remote([2]) != os.getpid()
 
 
 def test_interval_of_the_mean():

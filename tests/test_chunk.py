@@ -31,7 +31,7 @@ def batches(draw):
 def test_any_selection_of_chunks_decodes_to_what_was_encoded(original, data):
     encoded = chunk.encode(original)
     rows = data.draw(st.lists(st.integers(0, len(encoded) - 1), min_size=1, max_size=6))
-    decoded = chunk.decode([encoded[row] for row in rows])
+    decoded = chunk.decode([encoded[row] for row in rows], threads=data.draw(st.integers(1, 4)))
     for name, field in original.fields.items():
         expected, actual = field[rows], decoded.fields[name]
         if name.endswith("stacks"):
@@ -49,6 +49,14 @@ def test_damage_in_transit_never_gives_other_contents(original, data):
     except ChunkError:
         return
     np.testing.assert_equal(decoded, chunk.decode([intact]))
+
+
+@given(batches(), st.integers(0, 3))
+def test_damage_is_noticed_in_every_threads_share(original, place):
+    chunks = chunk.encode(original)[:1] * 4
+    chunks[place] = chunks[place][:-1] + bytes([chunks[place][-1] ^ 1])
+    with pytest.raises(ChunkError):
+        chunk.decode(chunks, threads=3)
 
 
 @given(batches(), st.data())

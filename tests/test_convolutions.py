@@ -1,40 +1,102 @@
-"""The encoder's fast CPU path gives the features and gradients of plain convolutions."""
+"""The encoder's fast CPU paths give the features and gradients of plain convolutions."""
+
+import copy
 
 import pytest
 import torch
 from helpers import build, noise, played
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
 
-from pacecar.algorithms import convolutions
+from pacecar.algorithms import convolutions, products
 from pacecar.learners import devices
 
-
-@pytest.mark.parametrize("threads", [1, 2])
-@pytest.mark.parametrize(
+each_shape = pytest.mark.parametrize(
     ("preset", "settings"),
     [
         ("sb3", {}),
         (None, {"grayscale": False, "image_size": 64, "frame_stack": 3}),
         (None, noise("ppo", "deep") | {"image_size": 36, "channels": [3, 5, 7]}),
+        (None, noise("ppo", "grey") | {"image_size": 50, "frame_stack": 1, "hidden": []}),
     ],
-    ids=["enduro", "colour", "noise"],
+    ids=["enduro", "colour", "noise", "odd"],
 )
-def test_it_equals_conv2d(preset, settings, threads):
-    ppo = build("ppo", preset, **settings, envs=2, rollout=257)
+
+
+def encoder_and_observations(preset, settings, rollout):
+    ppo = build("ppo", preset, **settings, envs=2, rollout=rollout)
     (batch,) = played(ppo)
-    encoder, observations = ppo.policy.torso.encoder, batch.observe(batch["stacks"])
+    encoder = ppo.policy.torso.encoder
     for layer in encoder.convolutions:
         torch.nn.init.normal_(layer.bias, std=0.1)
-    assert convolutions.suit(observations, encoder.convolutions)
+    return encoder, batch.observe(batch["stacks"])
 
-    def outcome(forward):
-        features = forward(observations)
-        return features, *torch.autograd.grad(features.square().sum(), [*encoder.parameters()])
 
-    with devices.torch_threads(threads):
-        fast, plain = outcome(encoder), outcome(encoder._direct)
-    errors = [(a - b).norm() / b.norm() for a, b in zip(fast, plain, strict=True)]
-    assert errors[0] < 1e-4
-    assert max(errors) < 5e-3  # a unit that rounding moves across ReLU's corner changes a gradient
+def textbook(encoder, observations):
+    x = observations.float()
+    x = x if x.ndim == 4 else x.movedim(4, 2).flatten(1, 2)
+    first, *rest = encoder.convolutions
+    x = torch.conv2d(x, encoder._filters(), first.bias, first.stride).relu()
+    for layer in rest:
+        x = layer(x).relu()
+    return encoder.dense(x.movedim(1, 3).flatten(1))
+
+
+def error(actual, expected):
+    return (actual - expected).norm() / expected.norm()
+
+
+@each_shape
+def test_learning_equals_conv2d(preset, settings):
+    encoder, observations = encoder_and_observations(preset, settings, rollout=257)
+    assert convolutions.suit(observations, encoder.convolutions) == (observations.shape[2] != 50)
+
+    def outcome(forward, threads=1):
+        with devices.torch_threads(threads):
+            features = forward(observations)
+            return features, *torch.autograd.grad(features.square().sum(), [*encoder.parameters()])
+
+    plain = outcome(lambda each: textbook(encoder, each))
+    for fast in outcome(encoder), outcome(encoder, threads=2), outcome(encoder._direct):
+        errors = list(map(error, fast, plain))
+        assert errors[0] < 1e-4
+        assert max(errors) < 5e-3  # rounding may move a unit across ReLU's corner
+
+
+@each_shape
+@pytest.mark.parametrize(("halved", "tolerance"), [(False, 1e-4), (True, 3e-2)])
+@torch.no_grad()
+def test_a_frozen_encoder_follows_the_weights_it_loads(preset, settings, halved, tolerance):
+    learner, observations = encoder_and_observations(preset, settings, rollout=4)
+    actor = copy.deepcopy(learner)
+    if halved:
+        actor.use_bfloat16()
+    actor.freeze()
+    for count in (8, 3, 1):
+        expected = textbook(learner, observations)
+        assert error(actor(observations), expected) < tolerance
+        assert error(actor(observations[:count]), expected[:count]) < tolerance
+        for parameter in learner.parameters():
+            parameter.neg_()
+        assert error(textbook(learner, observations), expected) > 10 * tolerance
+        actor = copy.deepcopy(actor) if count == 3 else actor
+        actor.load_state_dict(learner.state_dict())
+
+
+@given(st.sampled_from([(), (1,), (130,), (9, 31)]), st.integers(1, 300), st.booleans())
+def test_a_product_equals_torchs(rows, outputs, biased):
+    x = torch.randn(*rows, 257, requires_grad=True)
+    weight = torch.randn(outputs, 257, requires_grad=True)
+    inputs = [x, weight, *[torch.randn(outputs, requires_grad=True)] * biased]
+
+    def outcome(linear):
+        y = linear(*inputs)
+        return y, *torch.autograd.grad(y.square().mean(), inputs)
+
+    assert_close(
+        outcome(products.linear), outcome(torch.nn.functional.linear), atol=1e-3, rtol=1e-3
+    )
 
 
 def test_patches_that_differ_in_one_bit_stay_distinct():

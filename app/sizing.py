@@ -5,7 +5,7 @@ from typing import Any
 
 from pacecar.cluster.site import Site
 from pacecar.core.hardware import TORCH_PROCESS_BYTES
-from pacecar.core.settings import Settings
+from pacecar.core.settings import ReplaySettings, Settings
 
 SIZED = ("actors", "shards", "learners", "replay_memory", "learner_threads")
 """What depends on the machines alone, and may differ between a run's sittings."""
@@ -14,6 +14,7 @@ _ENVS_PER_ACTOR = 8
 _ACTORS_PER_SHARD = 16
 _MAX_VECTOR_ACTORS = 4  # on one machine; a small network's learner cannot use more
 _MAX_LEARNER_THREADS = 16
+_IDLING_REPLAY_RATIO = 16
 _WIDE_LAYER = 256  # narrower networks gain nothing from threads
 
 
@@ -61,6 +62,7 @@ def _learner_threads(draft: Settings, actors: int, site: Site) -> int:
     machines = site.offering("learner") or site.machines
     largest = max(machines, key=lambda machine: machine.cores)
     cores = largest.cores
-    if draft.max_lag and largest.takes("actor"):
+    actors_idle = isinstance(draft, ReplaySettings) and draft.replay_ratio >= _IDLING_REPLAY_RATIO
+    if draft.max_lag and not actors_idle and largest.takes("actor"):
         cores = cores // 2 if site.spreads else cores - actors
     return cores // math.ceil(draft.learners / len(machines))

@@ -45,8 +45,7 @@ WORKLOADS = {
     "lstm": Workload("ppo --preset sb3 --lstm", "", 2.5, {"sb3": ("one process", "subprocesses")}),
     "dpg": Workload(
         "dpg --env Pendulum-v1",
-        "head_hidden=[400,300] minibatch=256 replay_ratio=256 replay_start=256 n_step=1 "
-        "envs=1 max_lag=0",
+        "head_hidden=[400,300] minibatch=256 replay_ratio=256 replay_start=256 n_step=1 envs=1",
         2,
         {"sb3": ("one process", "one thread")},
     ),
@@ -80,7 +79,11 @@ def beside_peers(name, seconds, repeats):
         if "--env" not in options:  # only images are ever in bfloat16
             rates["float32"] = rate(ours(options, f"{settings} precision=float32", seconds))
         rounds.append(rates)
-    ratios = {key: round(median(each[key] / each["peer"] for each in rounds), 2) for key in rates}
+    ratios = {
+        key: round(median(each[key] / each["peer"] for each in rounds), 2)
+        for key in rates
+        if key != "peer"
+    }
     result = {
         "trials": {", ".join(entrant): rate(run) for entrant, run in trials.items()},
         "fastest": ", ".join(fastest),

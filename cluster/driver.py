@@ -145,15 +145,16 @@ def _hire(
     journal: Journal,
     stack: ExitStack,
 ) -> Crew:
+    spaces = start.checkpoint.manifest.spaces
+
     def cast(member: Member) -> Callable[[Link], Role]:
-        spaces = journal.checkpoint.manifest.spaces
         return job.cast(member.role, Job(settings, spaces, member.rank, journal.ledger.produced))
 
     if settings.serial:
         return SerialCrew(settings, wiring, cast, coordinator, journal.roster, stack)
     from pacecar.cluster.ray_launcher import RayLauncher  # a serial run needs no Ray
 
-    launcher = RayLauncher(settings, site, wiring, cast, stack)
+    launcher = RayLauncher(settings, spaces.pixels, site, wiring, cast, stack)
     return Supervisor(settings, site, start.max_actors, launcher, coordinator, journal)
 
 

@@ -21,12 +21,12 @@ class Failure(NamedTuple):
 
 
 class Host:
-    def __init__(self, import_path: list[str], threads: int, niceness: int) -> None:
+    def __init__(self, import_path: list[str], threads: int, niceness: int, pixels: bool) -> None:
         """`import_path` is the driver's, so that users' modules load here as they did there."""
         sys.path[:] = dict.fromkeys([*import_path, *sys.path])
         os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
-        # Idle threads spin briefly, then leave their core to the other roles.
-        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+        if pixels:  # operations are long, so an idle thread had better leave its core to others
+            os.environ.setdefault("GOMP_SPINCOUNT", "10000")
         os.nice(niceness)
         hardware.keep_freed_memory()
 

@@ -30,12 +30,14 @@ class RayLauncher:
     def __init__(
         self,
         settings: Settings,
+        pixels: bool,
         site: Site,
         wiring: Wiring,
         cast: Callable[[Member], Callable[[Link], Role]],
         stack: ExitStack,
     ) -> None:
         self._settings, self._site, self._wiring, self._cast = settings, site, wiring, cast
+        self._pixels = pixels
         if not site.clustered:
             others = settings.learners + settings.shards + bool(settings.eval_every)
             gpus = settings.learners * site.on_gpu(settings)
@@ -61,7 +63,7 @@ class RayLauncher:
         where = self._where(member, bool(cpus or gpus), avoiding)
         options = self._hosts[member.role].options(num_cpus=cpus, num_gpus=gpus, **where)
         threads = self._settings.learner_threads if learns else 1
-        host = options.remote(sys.path, threads, _NICENESS.get(member.role, 0))
+        host = options.remote(sys.path, threads, _NICENESS.get(member.role, 0), self._pixels)
         pickled = cloudpickle.dumps(self._cast(member))
         task = host.play.remote(self._wiring, self._site.spreads, member.number, pickled)
         self._handles[member], self._tasks[task] = (host, task), member

@@ -102,12 +102,15 @@ class Trial(tune.Trainable):
             time.sleep(_POLL_SECONDS)
         if not self._worker.running and (cause := self._worker.close()):
             return {"state": "failed", "score": math.nan, "cause": cause, "done": True}
-        steps = self._run.summary["steps"]
+        summary = self._run.summary
+        steps = summary["steps"]
         if share == 1 and (played := records.stored_evaluation(self._run)):
             mean = sum(played.scores) / len(played.scores)
             return {"state": "finished", "score": mean, "steps": steps, "done": True}
 
         steps = min(steps, round(share * self._search.steps)) if self._search.steps else steps
+        while self._worker.running and len(records.games(self._run)["step"]) < summary["games"]:
+            time.sleep(_POLL_SECONDS)  # the games are written after the summary that counts them
         games = records.games(self._run)
         recent = games["score"][games["step"] <= steps][-RECENT_GAMES:]
         score = float(recent.mean()) if len(recent) else math.nan

@@ -21,7 +21,7 @@ from pacecar.core.settings import Settings
 
 _SURVEY_SECONDS = 1
 _ROLES = ("actor", "learner", "shard", "relay", "evaluator")
-_NICENESS = {"actor": 10}  # where cores are shared, the roles that actors wait for go first
+_NICENESS = {"actor": 4}  # to the most, from Ray's 15: the roles that actors wait for go first
 
 
 class RayLauncher:

@@ -25,6 +25,7 @@ MAX_CHUNK_BYTES = 2**28
 
 _LENGTH = struct.Struct("<I")
 _MAX_HEADER_BYTES = 2**16
+_HASTIEST = -1000  # zstd's level for a gradient, which level 1 takes ten times as long to halve
 
 
 class ChunkError(ValueError):
@@ -51,7 +52,7 @@ def encode(chunks: Chunks) -> list[bytes]:
     for name, rows in fields.items():
         records[name] = rows
 
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
+    compressor = zstandard.ZstdCompressor(1 if stacked else _HASTIEST, write_checksum=True)
     prefix, encoded = _LENGTH.pack(len(header)) + header, []
     for record in records:
         own = frames

@@ -6,7 +6,7 @@ way to go faster is to do less. The results equal `conv2d`'s up to rounding. Fea
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -90,15 +90,20 @@ class _BytesTimesMatrix(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, rows: Tensor, matrix: Tensor) -> Tensor:
         context.save_for_backward(rows)
-        return torch.cat([products.linear(piece.float(), matrix.T) for piece in rows.split(_PIECE)])
+        return torch.cat([_linear(piece)(piece.float(), matrix.T) for piece in rows.split(_PIECE)])
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
         (rows,) = context.saved_tensors
         total = gradient.new_zeros(gradient.shape[1], rows.shape[1])
         for piece, own in zip(rows.split(_PIECE), gradient.split(_PIECE), strict=True):
-            total += products.linear(own.T, piece.float().T)
+            total += _linear(piece)(own.T, piece.float().T)
         return None, total.T
+
+
+def _linear(piece: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
+    """The last piece has a new size each time, for which oneDNN would compile and keep a kernel."""
+    return products.linear if len(piece) == _PIECE else nn.functional.linear
 
 
 def _fold(x: Tensor) -> Tensor:

@@ -106,11 +106,9 @@ class ImageEncoder(Encoder):
         with torch.autocast(device, torch.bfloat16, enabled=halved):
             if device != "cpu" or torch.compiler.is_compiling():
                 return self.dense(maps(observations)).float()
-            pieces = observations.tensor_split(max(1, len(observations) // self._piece()))
+            cached = _CACHED_OBSERVATIONS * torch.get_num_threads()
+            pieces = observations.tensor_split(max(1, len(observations) // cached))
             return self.dense(torch.cat([maps(piece) for piece in pieces])).float()
-
-    def _piece(self) -> int:
-        return _CACHED_OBSERVATIONS * torch.get_num_threads()
 
 
 class VectorEncoder(Encoder):

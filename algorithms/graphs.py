@@ -1,6 +1,6 @@
 """Updates on a GPU as CUDA graphs.
 
-An update is some 300 small kernels, and launching them takes ten times as long as running them.
+An update is many small kernels, and launching them takes several times as long as running them.
 A graph launches them all at once, on inputs that are copied to where it expects them.
 """
 

@@ -39,7 +39,8 @@ class Convolution(NamedTuple):
 
 def pixels(observations: Tensor) -> Tensor:
     """Stacks [N, K, H, W, ...] as maps. OpenCV interleaves bytes ten times as fast as torch."""
-    if not observations.is_cpu or observations.ndim > 4 or torch.compiler.is_compiling():
+    grey_bytes = observations.ndim == 4 and observations.dtype == torch.uint8
+    if not (grey_bytes and observations.is_cpu) or torch.compiler.is_compiling():
         return torch.stack(observations.unbind(1), dim=3).flatten(3)
     count, _, *sides = observations.shape
     planes = observations.flatten(2).numpy().swapaxes(0, 1)
@@ -51,8 +52,8 @@ def packed(
 ) -> Callable[[Tensor], Tensor]:
     """From maps like `example` to features, with the weights as they are now, and no gradients.
 
-    Torch rearranges each weight for oneDNN at every call, which takes an actor's few observations
-    as long as the arithmetic does.
+    Torch rearranges each weight for oneDNN at every call, which for an actor's few observations
+    is much of the time.
     """
     dtype, x = example.dtype, example
     layers: list[Callable[[Tensor], Tensor]] = []

@@ -1,11 +1,12 @@
 """Train with defaults through the whole pipeline, evaluate, and compare with a target.
 
-Some tasks take hours. Each seed is recorded as it ends, and an unfinished one stays in
-runs/benchmarks, so the same command goes on where it stopped. To measure anew, delete both.
+Some tasks take hours. Each seed is recorded as it ends, and the runs stay in runs/benchmarks, so
+that `--go-on` can continue where a command stopped.
 """
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 from typing import NamedTuple
 
-from common import PACECAR, ROOT, evaluated, judge, recorded, seconds_to, summary
+from common import PACECAR, ROOT, evaluated, judge, record, recorded, seconds_to, summary
 
 
 class Task(NamedTuple):
@@ -33,6 +34,10 @@ PAPER = {"ppo": 115.7, "a3c": 167.7, "acer": 297.4, "dpg": 0}
 STICKY = "env_kwargs.repeat_action_probability"
 
 TASKS = {
+    "quick-ppo": Task("ppo --time 10m", (101, 102), 30, 200),
+    "quick-a3c": Task("a3c --time 15m", (101,), 30, 167.7),
+    "quick-acer": Task("acer --time 15m", (101,), 30, 150),
+    "quick-dpg": Task("dpg --time 15m", (101,), 30, 150),
     **{f"enduro-{a}": Task(f"{a} --time 20m", SEEDS, 100, ENDURO[a], mean) for a in ENDURO},
     **{
         f"paper-{a}": Task(f"{a} --time 20m", SEEDS[:1], 1000, PAPER[a], env="Enduro-v4")
@@ -86,7 +91,12 @@ def main():
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--seeds", type=int, help="stop after each task's first few")
     parser.add_argument("--at-once", type=int, default=1, help="for tasks that end by steps")
+    parser.add_argument("--go-on", action="store_true", help="keep the recorded seeds and the runs")
     given = parser.parse_args()
+    for name in () if given.go_on else given.tasks:
+        record(name, {})
+        for seed in TASKS[name].seeds:
+            shutil.rmtree(folder_of(TASKS[name], seed), ignore_errors=True)
     due = [
         (name, seed)
         for name in given.tasks

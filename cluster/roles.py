@@ -128,6 +128,7 @@ class LearnerRole(_WithNetwork):
         enrolment = link.call(link.driver.Join, pb.Empty())
         self._learner, self._term = Learner(self._algorithm, device), enrolment.term
         self._learner.restore(enrolment.snapshot.policy, enrolment.snapshot.training)
+        self._updates = self._learner.updates
         if (count := settings.learners) > 1:
             point = wiring.meeting_server or wiring.weights.with_name("learners")
             group.join(point, self._term, job.rank, count, wiring.host, device)
@@ -163,6 +164,9 @@ class LearnerRole(_WithNetwork):
         return serving is not None
 
     def vitals(self) -> dict[str, Any]:
+        if self._updates != (updates := self._learner.updates):  # a CUDA graph calls no hook
+            self._updates = updates
+            self._clock.tick()
         stuck = max(self._clock.stuck, self._fetch_clock.stuck)
         return {"stuck": stuck, "trouble": self._publisher.trouble if self._publisher else ""}
 

@@ -2,6 +2,7 @@
 
 import copy
 
+import psutil
 import pytest
 import torch
 from helpers import build, noise, played
@@ -97,6 +98,18 @@ def test_a_product_equals_torchs(rows, outputs, biased):
     assert_close(
         outcome(products.linear), outcome(torch.nn.functional.linear), atol=1e-3, rtol=1e-3
     )
+
+
+def test_memory_does_not_grow_with_each_new_number_of_patches():
+    rows, matrix = torch.ones(2000, 256, dtype=torch.uint8), torch.ones(256, 32, requires_grad=True)
+
+    def resident_after(counts):
+        for count in counts:
+            convolutions._BytesTimesMatrix.apply(rows[:count], matrix).sum().backward()
+        return psutil.Process().memory_info().rss
+
+    before = resident_after(range(1990, 2000))
+    assert resident_after(range(1800, 1990)) - before < 50 * 10**6
 
 
 def test_patches_that_differ_in_one_bit_stay_distinct():

@@ -38,9 +38,6 @@ ELSEWHERE = {
     ("docs/compose.md", "docker compose"): "tests/test_compose.py",  # their services, not Docker
     ("docs/compose.md", "PACECAR_TRAIN="): "tests/test_compose.py",
     ("docs/dashboard.md", "prometheus --config.file"): "tests/test_monitoring.py",
-    ("docs/performance.md", "python3 -m venv .venv-sb3"): None,  # a benchmark, for an idle machine
-    ("docs/performance.md", ".venv-sb3/bin/pip install"): None,
-    ("docs/performance.md", "python benchmarks/throughput.py"): None,
 }
 """From a page and the start of a command to the FILE or FILE::TEST that runs it, if any can."""
 

@@ -11,6 +11,8 @@ import cv2
 import torch
 from torch import Tensor, nn
 
+from pacecar.algorithms import products
+
 PACKS = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
 """Whether `packed` works on this processor."""
 
@@ -68,7 +70,7 @@ def packed(
     for layer in dense:
         if isinstance(layer, nn.Linear):
             weight = _ONEDNN._reorder_linear_weight(layer.weight.to(dtype), len(x))
-            layers.append(partial(_multiply, weight, layer.bias.to(dtype)))
+            layers.append(partial(products.by_onednn, weight=weight, bias=layer.bias.to(dtype)))
         else:
             layers.append(layer.forward)
 
@@ -88,7 +90,3 @@ def _convolve(weight: Tensor, bias: Tensor, geometry: tuple[object, ...], x: Ten
     x = _channels_first(x, weight)
     y = _ONEDNN._convolution_pointwise.default(x, weight, bias, *geometry, "relu", [], "")
     return y.permute(0, 2, 3, 1)
-
-
-def _multiply(weight: Tensor, bias: Tensor, x: Tensor) -> Tensor:
-    return _ONEDNN._linear_pointwise.default(x, weight, bias, "none", [], "")

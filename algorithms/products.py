@@ -20,7 +20,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return nn.functional.linear(x, weight, bias)
     if torch.is_grad_enabled():
         return _Linear.apply(x.flatten(0, -2), weight, bias).unflatten(0, x.shape[:-1])
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return by_onednn(x, weight, bias)
+
+
+def by_onednn(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The same without gradients, for a plain `weight` or one in oneDNN's own layout."""
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, "none", [], "")
 
 
 def _suits(x: Tensor, weight: Tensor) -> bool:

@@ -1,7 +1,7 @@
 """Seconds from the command until PPO's last 20 training games average a score.
 
 pacecar has its defaults, and Stable-Baselines3 its zoo's settings. The peer is stopped once it has
-taken as many times as long as the target asks for, so its time may be only a lower bound.
+taken PATIENCE times as long, so its time may be only a lower bound.
 """
 
 import argparse
@@ -21,13 +21,12 @@ class Race(NamedTuple):
     seeds: tuple[int, ...]
     target: float
     """How many times as long the peer should take."""
-    patience: float
-    """And how many times as long it is given."""
 
 
+PATIENCE = 5
 RACES = {
-    "enduro": Race("--steps 10M", 200, (201,), 5, 5),
-    "cartpole": Race("--env CartPole-v1 --steps 100k", 475, (101, 102, 103, 104, 105), 1, 5),
+    "enduro": Race("--steps 10M", 200, (201,), 5),
+    "cartpole": Race("--env CartPole-v1 --steps 100k", 475, (101, 102, 103, 104, 105), 1),
 }
 
 
@@ -45,7 +44,7 @@ def measure(name):
     race, runs = RACES[name], []
     for seed in race.seeds:
         seconds = ours(race, seed)
-        theirs = peer("sb3", "race", name, race.score, seed, race.patience * seconds, time.time())
+        theirs = peer("sb3", "race", name, race.score, seed, PATIENCE * seconds, time.time())
         runs.append({"seed": seed, "seconds": seconds, "sb3": theirs})
         print(runs[-1], flush=True)
     ratio = median(run["sb3"]["seconds"] / run["seconds"] for run in runs)

@@ -98,7 +98,8 @@ class _Shard(ReplayServicer):
         _require_capacity(table, request.count, context)
         with self._changed:
             rpc.wait_for(lambda: table.can_sample(request.count), self._changed, context)
-            draw = self._hand_out(table.sample(request.count), context)
+            draw = table.sample(request.count)
+            self._hand_out(draw, context)
         return _reply(draw)
 
     def Take(self, request: pb.TakeRequest, context: Context) -> pb.Chunks:
@@ -168,12 +169,11 @@ class _Shard(ReplayServicer):
         if len(self._spent) > _REMEMBERED_TICKETS:
             self._spent.popitem(last=False)
 
-    def _hand_out(self, draw: Draw, context: Context) -> Draw:
+    def _hand_out(self, draw: Draw, context: Context) -> None:
         self._dequeue(draw.removed)
         if (size := sum(len(each.chunk) for each in draw.stored)) > rpc.MAX_MESSAGE_BYTES:
             _refuse(context, f"a sample holds at most {rpc.MAX_MESSAGE_BYTES} bytes")
         self._sent_bytes += size
-        return draw
 
     def _dequeue(self, removed: Sequence[Stored]) -> None:
         if removed:

@@ -109,9 +109,10 @@ class Trial(tune.Trainable):
             return {"state": "finished", "score": mean, "steps": steps, "done": True}
 
         steps = min(steps, round(share * self._search.steps)) if self._search.steps else steps
-        while self._worker.running and len(records.games(self._run)["step"]) < summary["games"]:
-            time.sleep(_POLL_SECONDS)  # the games are written after the summary that counts them
         games = records.games(self._run)
+        while len(games["step"]) < summary["games"] and self._worker.running:
+            time.sleep(_POLL_SECONDS)  # the games are written after the summary that counts them
+            games = records.games(self._run)
         recent = games["score"][games["step"] <= steps][-RECENT_GAMES:]
         score = float(recent.mean()) if len(recent) else math.nan
         return {"state": "training", "score": score, "steps": steps}

@@ -64,7 +64,7 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         with (
             patch.multiple(Node, **skipped),
             patch.object(services, "ConsolePopen", apart),
-            # Ray's agent starts in half the time if it believes that no dashboard is installed.
+            # Ray's agent loads less if it believes that no dashboard is installed.
             patch.object(utils, "get_dashboard_dependency_error", ImportError),
         ):
             start_ray(

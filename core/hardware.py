@@ -46,7 +46,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def lasting() -> Iterator[None]:
-    """For imports: what the block makes is never searched for garbage, which saves a third."""
+    """For imports: what the block makes is never searched for garbage."""
     gc.disable()
     try:
         yield

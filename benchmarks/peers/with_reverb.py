@@ -45,7 +45,7 @@ def main(path, steps_held, batch, seconds):
 
     with client.trajectory_writer(num_keep_alive_refs=1) as writer:
 
-        def insert():  # a chunk as one of its steps, which is many times as fast as step by step
+        def insert():  # a chunk as one of its steps, so that it costs one call
             for chunk in chunks:
                 writer.append(chunk)
                 writer.create_item(TABLE, 1, {name: writer.history[name][-1] for name in chunk})

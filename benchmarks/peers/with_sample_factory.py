@@ -24,7 +24,7 @@ VARIANTS = {
 
 
 def enduro(*_, **__):
-    """Gymnasium's preprocessing, which is faster than that of Sample Factory's own example."""
+    """Gymnasium's preprocessing, on grey screens; Sample Factory's example resizes RGB ones."""
     env = gymnasium.make("ALE/Enduro-v5", frameskip=1, obs_type="grayscale")
     env = gymnasium.wrappers.AtariPreprocessing(env)
     return NumpyObsWrapper(gymnasium.wrappers.FrameStack(env, 4))

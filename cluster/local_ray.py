@@ -5,7 +5,6 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -16,6 +15,7 @@ from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 from ray._raylet import Config  # type: ignore[attr-defined]
 
+from pacecar.cluster import ray_daemons
 from pacecar.cluster.remote_ray import start_ray, stop_ray
 from pacecar.cluster.scratch import scratch_folder
 
@@ -59,12 +59,10 @@ def local_ray(workers: int, gpus: int) -> Iterator[None]:
         )
         stack.callback(_shut_down)
         skipped: dict[str, Any] = dict.fromkeys(_UNWANTED, lambda *_, **__: None)
-        # In the driver's process group, Ray would get its SIGTERM too, and die before the save.
-        apart = partial(services.ConsolePopen, process_group=0)
         with (
             patch.multiple(Node, **skipped),
-            patch.object(services, "ConsolePopen", apart),
-            # Ray's agent loads less if it believes that no dashboard is installed.
+            patch.object(services, "ConsolePopen", ray_daemons.spawn),
+            # Ray would import all of the dashboard's libraries, to see whether they are there.
             patch.object(utils, "get_dashboard_dependency_error", ImportError),
         ):
             start_ray(

@@ -1,11 +1,13 @@
 """RLlib's PPO and IMPALA on the Enduro workloads of throughput.py."""
 
 import os
+from unittest.mock import patch
 
 import gymnasium
 import ray
 import timing
 from ray import tune
+from ray._private.node import Node
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -39,7 +41,8 @@ if __name__ == "__main__":
     given = timing.arguments(workloads, RUNNERS)
     (envs, rollout, config), runners = workloads[given.workload](), RUNNERS[given.variant]
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    ray.init(num_cpus=runners + 1, include_dashboard=False, log_to_driver=False)
+    with patch.object(Node, "start_api_server"):  # it would call cloud metadata addresses
+        ray.init(num_cpus=runners + 1, include_dashboard=False, log_to_driver=False)
     tune.register_env("enduro", enduro)
     algorithm = (
         config.environment("enduro", clip_rewards=True)

@@ -1,12 +1,11 @@
 """Train with defaults through the whole pipeline, evaluate, and compare with a target.
 
-Some tasks take hours. Each seed is recorded as it ends, and the runs stay in runs/benchmarks, so
-that `--go-on` can continue where a command stopped.
+Some tasks take hours, so each seed is recorded as it ends. A run that is already in runs/benchmarks
+is continued, or only evaluated: delete it to train anew.
 """
 
 import argparse
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -14,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import mean
 from typing import NamedTuple
 
-from common import PACECAR, ROOT, evaluated, judge, record, recorded, seconds_to, summary
+from common import PACECAR, ROOT, evaluated, judge, recorded, seconds_to, summary
 
 
 class Task(NamedTuple):
@@ -69,8 +68,11 @@ def runs_of(name):
     return {run["seed"]: run for run in recorded(name).get("runs", [])}
 
 
-def measure(name, seed):
+def measure(name, seed, runs):
+    """Adds to `runs`, which then replace the task's record."""
     task, folder = TASKS[name], folder_of(TASKS[name], seed)
+    if folder.exists():
+        print(f"{name}, seed {seed}: from the run that is already in {folder}", flush=True)
     train = [*task.options.split(), "--seed", str(seed), "--out", folder, "--or-resume"]
     subprocess.run([*PACECAR, "train", *train], check=True, stdout=sys.stderr)
     totals, evaluation = summary(folder), evaluated(folder, task.games, task.env)
@@ -79,7 +81,7 @@ def measure(name, seed):
     run = {"seed": seed, "seconds_to_200": seconds_to(folder, 200)} | evaluation
     print(f"{name}, seed {seed}: {run['mean']:.1f} (target {task.target})", flush=True)
     with _recording:
-        runs = runs_of(name) | {seed: run | {key: totals[key] for key in KEPT}}
+        runs[seed] = run | {key: totals[key] for key in KEPT}
         means = [each["mean"] for each in runs.values()]
         met = task.figure(means) > task.target if len(runs) == len(task.seeds) else None
         result = {"options": task.options, "target": task.target}
@@ -91,17 +93,16 @@ def main():
     parser.add_argument("tasks", nargs="+", choices=TASKS)
     parser.add_argument("--seeds", type=int, help="stop after each task's first few")
     parser.add_argument("--at-once", type=int, default=1, help="for tasks that end by steps")
-    parser.add_argument("--go-on", action="store_true", help="keep the recorded seeds and the runs")
+    parser.add_argument(
+        "--go-on", action="store_true", help="keep the recorded seeds, and skip them"
+    )
     given = parser.parse_args()
-    for name in () if given.go_on else given.tasks:
-        record(name, {})
-        for seed in TASKS[name].seeds:
-            shutil.rmtree(folder_of(TASKS[name], seed), ignore_errors=True)
+    done = {name: runs_of(name) if given.go_on else {} for name in given.tasks}
     due = [
-        (name, seed)
-        for name in given.tasks
+        (name, seed, runs)
+        for name, runs in done.items()
         for seed in TASKS[name].seeds[: given.seeds]
-        if seed not in runs_of(name)
+        if seed not in runs
     ]
     with ThreadPoolExecutor(given.at_once) as pool:
         list(pool.map(lambda each: measure(*each), due))

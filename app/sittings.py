@@ -13,7 +13,7 @@ from pacecar.core.run_folder import Run
 Values = dict[str, Any]
 
 _OF_ONE_SITTING = ("metrics_port", "metrics_host", "wait_for_machines")
-_RESIZING = ("device", "learners", "serial")
+_RESIZING = ("learners", "serial")
 CHANGEABLE = (
     *("steps", "time", "envs", "elastic", "max_actors", "device", "precision", "serial", "tls"),
     *("silence_timeout", "stall_timeout", "checkpoint_every", "keep_checkpoints"),
@@ -45,7 +45,7 @@ class Sitting:
         asked, saved = self._asked, self._saved
         done, trained = self._summary["steps"], self._summary["training_seconds"]
         steps = asked.steps if asked.steps and asked.steps > done else None
-        if "steps" in self._given and not steps:
+        if self._given.get("steps") and not steps:
             raise InputError(f"the run already has {done:,} steps; --steps is the new total")
         limit = trained + asked.time if asked.time and "time" in self._given else None
         if steps:
@@ -60,10 +60,12 @@ class Sitting:
     def values(self, site: Site) -> Values:
         """All but its ends. A batch keeps its size elsewhere, unless it was elastic anyway."""
         asked, saved, given = self._asked, self._saved, self._given
-        dropped = {*_OF_ONE_SITTING}
+        dropped, hardware = {*_OF_ONE_SITTING}, self._summary["hardware"]
         changed = any(given.get(key, saved[key]) != saved[key] for key in _RESIZING)
-        if changed or not sizing.suits(self._summary["hardware"], site):
+        if not sizing.suits(hardware, site):
             dropped |= {*sizing.SIZED}
+        elif changed or site.on_gpu(asked) != (hardware.get("device") == "cuda"):
+            dropped |= {*sizing.SIZED} - {"replay_memory"}
         values = {key: value for key, value in saved.items() if key not in dropped} | given
         if "actors" in given:
             values["elastic"] = given.get("elastic", False)

@@ -69,6 +69,24 @@ def test_the_same_command_takes_up_its_run_and_no_other():
             again(**changes)
 
 
+def test_the_same_command_takes_up_a_timed_run_whose_config_says_no_steps():
+    first = train("acer", **ACER, time="0.2s", steps=None, out="run").summary
+    longer = first["training_seconds"] + 0.2
+    again = train("acer", **ACER, time=longer, steps=None, out="run", or_resume=True)
+    assert again.summary["steps"] > first["steps"]
+
+
+def test_sizes_stay_on_the_same_machine_unless_they_no_longer_suit():
+    run = train("acer", **ACER, steps=32, device="auto", shards=3, replay_memory="30MB")
+
+    def sizes(**given):
+        sitting = Sitting(run.checkpoints.load().manifest, run.summary, given)
+        return sitting.values(Site.local()).keys() & {"shards", "replay_memory"}
+
+    assert sizes(device=run.summary["hardware"]["device"]) == {"shards", "replay_memory"}
+    assert sizes(serial=False) == {"replay_memory"}
+
+
 def test_a_run_that_failed_at_its_very_end_makes_up_for_the_steps_it_had_not_saved(monkeypatch):
     def again():
         return train("acer", **ACER, steps=64, out="run", or_resume=True)

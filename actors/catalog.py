@@ -3,8 +3,9 @@
 import dataclasses
 import importlib
 import pkgutil
-from collections.abc import Mapping
-from typing import Any, Literal
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import ale_py
 import gymnasium as gym
@@ -15,6 +16,8 @@ from pacecar.actors.preprocessing import Env
 from pacecar.core.errors import InputError, unknown
 from pacecar.core.settings import Settings
 from pacecar.core.spaces import Spaces
+
+T = TypeVar("T")
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -33,12 +36,17 @@ def find_spec(env: str, kwargs: Mapping[str, Any]) -> EnvSpec:
     return dataclasses.replace(spec, kwargs={**spec.kwargs, **kwargs})
 
 
-def portable_spec(env: str) -> EnvSpec:
-    """For another process: this program may have registered the environment, and even define it."""
+def bringing(env: str, function: Callable[..., T]) -> Callable[..., T]:
+    """`function` for another process, with an environment that only this program may know."""
     spec = find_spec(env, {})
     if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
         spec.entry_point = pkgutil.resolve_name(spec.entry_point)  # pickled by value
-    return spec
+    return partial(_registering, spec, function)
+
+
+def _registering(spec: EnvSpec, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    gym.registry[spec.id] = spec
+    return function(*args, **kwargs)
 
 
 def _likely_ids(name: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Several environments stepped together, on the native Atari path or the plain one."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
@@ -9,6 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pacecar.actors import catalog
 from pacecar.actors.joystick import Joystick
+from pacecar.actors.preprocessing import Env
 from pacecar.core.errors import RunError
 from pacecar.core.settings import Settings
 
@@ -58,6 +59,22 @@ def environment_seeds(entropy: Sequence[int], count: int) -> list[int]:
     return (np.random.SeedSequence(entropy).generate_state(count) >> 1).tolist()
 
 
+def step_each(envs: Sequence[Env], actions: np.ndarray) -> Transition:
+    steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
+    frames, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+    return Transition(
+        _finite(np.array(frames), "an observation"),
+        _finite(_column(rewards, np.float64), "a reward"),
+        _column(terminated, bool),
+        _column(truncated, bool),
+    )
+
+
+def _column(values: Sequence[Any], dtype: type) -> np.ndarray:
+    """An environment may give a number at one step, and an array of one number at the next."""
+    return np.fromiter(values, (dtype, (1,)), len(values))[:, 0]
+
+
 class Plain:
     def __init__(self, settings: Settings, seeds: Sequence[int]) -> None:
         self._envs = [catalog.make_env(settings) for _ in seeds]
@@ -69,14 +86,7 @@ class Plain:
         return _finite(np.array(frames), "an observation")
 
     def step(self, actions: np.ndarray) -> Transition:
-        steps = [env.step(action) for env, action in zip(self._envs, actions, strict=True)]
-        frames, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-        return Transition(
-            _finite(np.array(frames), "an observation"),
-            _finite(np.array(rewards, np.float64).reshape(len(steps)), "a reward"),
-            np.array(terminated, bool).reshape(len(steps)),
-            np.array(truncated, bool).reshape(len(steps)),
-        )
+        return step_each(self._envs, actions)
 
     def close(self) -> None:
         for env in self._envs:

@@ -15,13 +15,12 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
-import gymnasium as gym
 import loky
 import numpy as np
 from scipy.special import stdtrit
 
 from pacecar.actors import catalog
-from pacecar.actors.environments import environment_seeds
+from pacecar.actors.environments import environment_seeds, step_each
 from pacecar.actors.player import Player
 from pacecar.algorithms.base import Policy
 from pacecar.core.errors import RunError
@@ -125,13 +124,12 @@ def _play(
         stacks = np.array([[first] * spaces.stack for first in firsts])
         while envs:
             actions = player.decide(stacks)["action"]
-            steps = [env.step(action) for env, action in zip(envs, actions, strict=True)]
-            frames, rewards, terminated, truncated, _ = zip(*steps, strict=True)
+            frames, rewards, terminated, truncated = step_each(envs, actions)
             stacks[:, :-1], stacks[:, -1] = stacks[:, 1:], frames
-            scores[games] += np.ravel(rewards)
+            scores[games] += rewards
             lengths[games] += 1
-            _check(stacks, scores, lengths)
-            ended = np.logical_or(terminated, truncated).ravel()
+            _check(lengths)
+            ended = terminated | truncated
             if not ended.any():
                 continue
             player.forget(ended)
@@ -144,9 +142,7 @@ def _play(
     return list(zip(scores.tolist(), lengths.tolist(), strict=True))
 
 
-def _check(stacks: np.ndarray, scores: np.ndarray, lengths: np.ndarray) -> None:
-    if not (np.isfinite(scores).all() and (stacks.dtype == np.uint8 or np.isfinite(stacks).all())):
-        raise RunError("the environment gave a reward or an observation that is not finite")
+def _check(lengths: np.ndarray) -> None:
     if lengths.max() > MAX_GAME_STEPS:
         raise RunError(
             f"a game has not ended in {MAX_GAME_STEPS:,} steps; "
@@ -155,19 +151,19 @@ def _check(stacks: np.ndarray, scores: np.ndarray, lengths: np.ndarray) -> None:
 
 
 def _share(play: Play, tables: list[Table], helpers: int, env: str) -> Results:
-    """Play the tables here, and if that takes a while, in helper processes too."""
+    """Play the tables here, and if that takes a while, in helper processes too.
+
+    The table of a helper that fails is played here, where an environment's own fault recurs.
+    """
     waiting, played, over = deque(enumerate(tables)), dict[int, Results](), threading.Event()
 
     def work(play: Play) -> None:
-        try:
-            while True:
-                try:
-                    index, table = waiting.popleft()
-                except IndexError:
-                    return
-                played[index] = play(table)
-        finally:
-            waiting.clear()  # if one has failed, the others need not go on
+        while True:
+            try:
+                index, table = waiting.popleft()
+            except IndexError:
+                return
+            played[index] = play(table)
 
     def assist() -> None:
         if not over.wait(_ALONE_SECONDS) and waiting:
@@ -178,14 +174,14 @@ def _share(play: Play, tables: list[Table], helpers: int, env: str) -> Results:
         assistants = [threads.submit(assist) for _ in range(helpers)]
         try:
             work(play)
-            while len(played) < len(tables):
-                for ended in futures.wait(assistants, _POLL_SECONDS, futures.FIRST_EXCEPTION).done:
-                    ended.result()
+            while len(played) < len(tables) and futures.wait(assistants, _POLL_SECONDS).not_done:
+                pass
         finally:
             over.set()
+    results = [game for i, table in enumerate(tables) for game in played.get(i) or play(table)]
     if failures := [error for each in assistants if (error := each.exception())]:
-        log.warning("the evaluation ran on one core, since no helper could start: %s", failures[0])
-    return [game for index in range(len(tables)) for game in played[index]]
+        log.warning("the evaluation went on without a helper that failed: %s", failures[0])
+    return results
 
 
 @contextmanager
@@ -199,7 +195,7 @@ def _helper(play: Play, env: str, over: threading.Event) -> Iterator[Play]:
                 raise futures.CancelledError
         return future.result()
 
-    message = cloudpickle.dumps((catalog.portable_spec(env), play))
+    message = cloudpickle.dumps(catalog.bringing(env, play))
     pool = loky.ProcessPoolExecutor(1, env=_HELPER_ENVIRONMENT)
     try:
         pool.submit(signal.signal, signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the caller's
@@ -223,6 +219,5 @@ def _settle_in(caller: int) -> None:
 
 def _play_for(message: bytes, table: Table) -> Results:
     """An empty table only tries whether all that `play` needs can be imported here."""
-    spec, play = cloudpickle.loads(message)
-    gym.registry[spec.id] = spec
+    play = cloudpickle.loads(message)
     return play(table) if table else []

@@ -14,6 +14,7 @@ from pacecar import algorithms
 from pacecar.actors import catalog, evaluation
 from pacecar.actors.player import Player
 from pacecar.algorithms import weights
+from pacecar.algorithms.threads import torch_threads
 from pacecar.config import validate
 from pacecar.core import hardware
 from pacecar.core.checkpoints import Checkpoint
@@ -38,7 +39,7 @@ class Agent:
         self.spaces = checkpoint.manifest.spaces
         with torch.random.fork_rng(devices=[]):
             self.policy = algorithms.find(settings.algorithm).policy_type(settings, self.spaces)
-        self.policy.load_state_dict(weights.unpack(checkpoint.policy))
+        weights.load(self.policy, weights.unpack(checkpoint.policy))
         self._greedy, self._seed = greedy, seed
         (first,) = evaluation.game_seeds(seed, 1)  # so that it samples as `evaluate(1)` does
         self.player = Player(self.policy, self.spaces, 1, None if greedy else first)
@@ -69,8 +70,8 @@ class Agent:
         require_games(games)
         policy = copy.deepcopy(self.policy)  # `act` stays in float32, as exports are
         devices.tune(policy, self.settings, devices.CPU, training=False)
-        cores = cores or hardware.usable_cores()
-        with devices.torch_threads(1):
+        cores = cores or hardware.seats(hardware.usable_cores(), hardware.usable_memory())
+        with torch_threads(1):
             return evaluation.evaluate(
                 policy, self.settings, self.spaces, games, self._seed, cores, self._greedy
             )

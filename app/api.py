@@ -13,6 +13,7 @@ import torch
 
 from pacecar import algorithms, limits, sittings
 from pacecar import config as configuration
+from pacecar.algorithms.threads import torch_threads
 from pacecar.cluster.driver import drive
 from pacecar.cluster.job import Start
 from pacecar.cluster.site import Site, attach
@@ -23,7 +24,7 @@ from pacecar.core.settings import Settings, vouches_for
 from pacecar.core.spaces import Spaces
 from pacecar.display import display
 from pacecar.learners import devices
-from pacecar.learners.learner import Learner
+from pacecar.learners.learner import Learner, can_restore
 
 PathLike = str | os.PathLike[str]
 
@@ -95,6 +96,8 @@ def resume(
     run = Run.open(path)
     run.require_unlocked()
     checkpoint = run.checkpoints.load()
+    if not can_restore(checkpoint.training):
+        raise InputError(f"{run.path} holds weights alone; start a run from them with init_from")
     if not trust:
         run.require_trust(checkpoint.manifest.settings)
     sitting = sittings.Sitting(checkpoint.manifest, run.summary, settings)
@@ -118,17 +121,13 @@ def _sit(
 
 def _first_checkpoint(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> Checkpoint:
     """Untrained networks, or those of `source`. Whatever cannot be built is found out here."""
-    with torch.random.fork_rng(devices=[]), devices.torch_threads(1):
+    with torch.random.fork_rng(devices=[]), torch_threads(1):
         torch.manual_seed(settings.seed)
         algorithm = algorithms.build(settings, spaces)
     limits.check_weights(settings, sum(each.nbytes for each in algorithm.parameters()))
     learner = Learner(algorithm, devices.CPU)
     if source:
-        try:
-            learner.adopt(source.policy, source.training)
-        except RuntimeError as error:
-            reason = str(error).splitlines()[1].strip()
-            raise InputError(f"the saved weights do not fit this run's network: {reason}") from None
+        learner.adopt(source.policy, source.training)
     manifest = Manifest(spaces=spaces, settings=settings.model_dump(mode="json"))
     return Checkpoint(manifest, learner.policy_weights(), learner.training_state())
 

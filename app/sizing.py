@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from pacecar.cluster.site import Site
-from pacecar.core.hardware import TORCH_PROCESS_BYTES
 from pacecar.core.settings import ReplaySettings, Settings
 
 SIZED = ("actors", "shards", "learners", "replay_memory", "learner_threads")
@@ -53,7 +52,7 @@ def _room_for_actors(draft: Settings, pixels: bool, site: Site) -> int:
     cores = machine.cores
     # With no lag the two sides take turns, so each may use every core.
     room = cores - 2 * draft.learners if site.on_gpu(draft) else cores // 2
-    room = min(cores if draft.max_lag == 0 else room, machine.memory // (2 * TORCH_PROCESS_BYTES))
+    room = min(cores if draft.max_lag == 0 else room, machine.seats)
     room = max(2, room if pixels else min(room, _MAX_VECTOR_ACTORS))
     return max(1, min(room, cores)) if site.clustered else room
 

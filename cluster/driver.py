@@ -154,7 +154,7 @@ def _hire(
         return SerialCrew(settings, wiring, cast, coordinator, journal.roster, stack)
     from pacecar.cluster.ray_launcher import RayLauncher  # a serial run needs no Ray
 
-    launcher = RayLauncher(settings, spaces.pixels, site, wiring, cast, stack)
+    launcher = RayLauncher(settings, site, wiring, job.tunings(settings, spaces), cast, stack)
     return Supervisor(settings, site, start.max_actors, launcher, coordinator, journal)
 
 

@@ -20,14 +20,23 @@ class Failure(NamedTuple):
     cause: str
 
 
+class Tuning(NamedTuple):
+    """What a process must set before it imports torch."""
+
+    threads: int = 1
+    niceness: int = 0
+    spins_briefly: bool = False
+    """Whether an idle thread soon leaves its core to others."""
+
+
 class Host:
-    def __init__(self, import_path: list[str], threads: int, niceness: int, pixels: bool) -> None:
+    def __init__(self, import_path: list[str], tuning: Tuning) -> None:
         """`import_path` is the driver's, so that users' modules load here as they did there."""
         sys.path[:] = dict.fromkeys([*import_path, *sys.path])
-        os.environ.update(OMP_NUM_THREADS=str(threads), MKL_NUM_THREADS=str(threads))
-        if pixels:  # operations are long, so an idle thread had better leave its core to others
+        os.environ.update(OMP_NUM_THREADS=str(tuning.threads), MKL_NUM_THREADS=str(tuning.threads))
+        if tuning.spins_briefly:
             os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-        os.nice(niceness)
+        os.nice(tuning.niceness)
         hardware.keep_freed_memory()
 
     def play(self, wiring: Wiring, spreads: bool, member: int, pickled: bytes) -> Failure | None:

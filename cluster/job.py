@@ -3,19 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-import gymnasium
-from gymnasium.envs.registration import EnvSpec
 
 from pacecar.actors import catalog
-from pacecar.cluster.host import ShardRole
+from pacecar.cluster.host import ShardRole, Tuning
 from pacecar.cluster.link import Link, Role
 from pacecar.cluster.roles import ActorRole, EvaluatorRole, Job, LearnerRole
 from pacecar.core.checkpoints import Checkpoint
+from pacecar.core.settings import Settings
+from pacecar.core.spaces import Spaces
 from pacecar.replay.layout import table_specs
 
-_PLAYERS = {"actor": ActorRole, "learner": LearnerRole, "evaluator": EvaluatorRole}
+_PLAYERS: dict[str, Callable[..., Role]] = {
+    "actor": ActorRole,
+    "learner": LearnerRole,
+    "evaluator": EvaluatorRole,
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,14 @@ class Start:
     resumes: bool = False
     time_limit: float | None = None
     """The run's training seconds at which this sitting ends, if before the run does."""
+
+
+def tunings(settings: Settings, spaces: Spaces) -> dict[str, Tuning]:
+    """For each role's processes."""
+    return dict.fromkeys(("shard", "relay", "evaluator"), Tuning()) | {
+        "actor": Tuning(niceness=4),  # to the most, from Ray's 15: those it waits for go first
+        "learner": Tuning(settings.learner_threads, spins_briefly=spaces.pixels),  # long operations
+    }
 
 
 def cast(role: str, job: Job) -> Callable[[Link], Role]:
@@ -43,11 +53,6 @@ def cast(role: str, job: Job) -> Callable[[Link], Role]:
             max_bytes=settings.replay_memory // settings.shards,
             seed=(settings.seed, job.first_step, job.rank, 1),
         )
-    spec = None if ":" in settings.env or settings.serial else catalog.portable_spec(settings.env)
-    return partial(_player, _PLAYERS[role], job, spec)
-
-
-def _player(kind: Any, job: Job, spec: EnvSpec | None, link: Link) -> Role:
-    if spec:
-        gymnasium.registry[spec.id] = spec
-    return kind(link, job)
+    player = partial(_PLAYERS[role], job=job)
+    registers_itself = ":" in settings.env
+    return player if registers_itself or settings.serial else catalog.bringing(settings.env, player)

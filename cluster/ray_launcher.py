@@ -12,7 +12,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pacecar.cluster import remote_ray
-from pacecar.cluster.host import Failure, Host
+from pacecar.cluster.host import Failure, Host, Tuning
 from pacecar.cluster.link import Link, Role, Wiring
 from pacecar.cluster.local_ray import local_ray
 from pacecar.cluster.roster import Member
@@ -20,8 +20,6 @@ from pacecar.cluster.site import ROLE_LABEL, Machine, Site
 from pacecar.core.settings import Settings
 
 _SURVEY_SECONDS = 1
-_ROLES = ("actor", "learner", "shard", "relay", "evaluator")
-_NICENESS = {"actor": 4}  # to the most, from Ray's 15: the roles that actors wait for go first
 
 
 class RayLauncher:
@@ -30,21 +28,21 @@ class RayLauncher:
     def __init__(
         self,
         settings: Settings,
-        pixels: bool,
         site: Site,
         wiring: Wiring,
+        tunings: dict[str, Tuning],
         cast: Callable[[Member], Callable[[Link], Role]],
         stack: ExitStack,
     ) -> None:
         self._settings, self._site, self._wiring, self._cast = settings, site, wiring, cast
-        self._pixels = pixels
+        self._tunings = tunings
         if not site.clustered:
             others = settings.learners + settings.shards + bool(settings.eval_every)
             gpus = settings.learners * site.on_gpu(settings)
             stack.enter_context(local_ray(settings.actors + others + bool(site.redis), gpus))
         self._here = ray.get_runtime_context().get_node_id()
         # The class's name becomes the process's, such as ray::Shard.play.
-        kinds = {role: type(role.title(), (Host,), {}) for role in _ROLES}
+        kinds = {role: type(role.title(), (Host,), {}) for role in tunings}
         self._hosts: dict[str, Any] = {role: ray.remote(kind) for role, kind in kinds.items()}
         self._handles: dict[Member, tuple[Any, Any]] = {}
         self._tasks: dict[Any, Member] = {}
@@ -57,13 +55,11 @@ class RayLauncher:
         return self._machines
 
     def start(self, member: Member, avoiding: Collection[str]) -> None:
-        learns = member.role == "learner"
         cpus = int(member.role == "actor" and self._site.clustered)
-        gpus = int(learns and self._site.on_gpu(self._settings))
+        gpus = int(member.role == "learner" and self._site.on_gpu(self._settings))
         where = self._where(member, bool(cpus or gpus), avoiding)
         options = self._hosts[member.role].options(num_cpus=cpus, num_gpus=gpus, **where)
-        threads = self._settings.learner_threads if learns else 1
-        host = options.remote(sys.path, threads, _NICENESS.get(member.role, 0), self._pixels)
+        host = options.remote(sys.path, self._tunings[member.role])
         pickled = cloudpickle.dumps(self._cast(member))
         task = host.play.remote(self._wiring, self._site.spreads, member.number, pickled)
         self._handles[member], self._tasks[task] = (host, task), member

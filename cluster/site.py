@@ -27,7 +27,7 @@ class Machine:
     @property
     def seats(self) -> int:
         """The most actors that its cores and its memory allow."""
-        return min(self.cores, max(1, self.memory // (2 * hardware.TORCH_PROCESS_BYTES)))
+        return hardware.seats(self.cores, self.memory)
 
     def takes(self, role: str) -> bool:
         return self.role in (None, role)

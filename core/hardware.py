@@ -35,6 +35,11 @@ def usable_memory(root: Path = Path("/")) -> int:
     return memory
 
 
+def seats(cores: int, memory: int) -> int:
+    """The most playing processes that these allow. Half the memory is left for all else."""
+    return min(cores, max(1, memory // (2 * TORCH_PROCESS_BYTES)))
+
+
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the kernel, so each update would fault them in anew."""
     if platform.libc_ver()[0] == "glibc":

@@ -58,7 +58,8 @@ class Learner:
 
     def restore(self, policy: bytes, training: bytes) -> None:
         """Go on exactly where a checkpoint left off."""
-        saved = self._load_networks(policy, training)
+        saved = weights.unpack(training)
+        self._load_networks(policy, saved)
         self.steps = int(saved["steps"])
         for index, optimizer in enumerate(self._algorithm.optimizers):
             prefix = f"optimizer{index}/"
@@ -67,12 +68,18 @@ class Learner:
 
     def adopt(self, policy: bytes, training: bytes) -> None:
         """Start from another run's networks, with new optimizers and schedules."""
-        self._load_networks(policy, training)
+        self._load_networks(policy, weights.unpack(training))
         self._algorithm.schedule(self.steps)
 
-    def _load_networks(self, policy: bytes, training: bytes) -> dict[str, Tensor]:
-        saved = weights.unpack(training)
-        saved |= {f"policy.{name}": each for name, each in weights.unpack(policy).items()}
-        networks = {k: v for k, v in saved.items() if "/" not in k and k != "steps"}
-        self._algorithm.load_state_dict(networks)
-        return saved
+    def _load_networks(self, policy: bytes, training: dict[str, Tensor]) -> None:
+        own = {f"policy.{name}": each for name, each in weights.unpack(policy).items()}
+        weights.load(self._algorithm, own | networks_in(training))
+
+
+def networks_in(training: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A training state without its optimizers and counters."""
+    return {name: each for name, each in training.items() if "/" not in name and name != "steps"}
+
+
+def can_restore(training: bytes) -> bool:
+    return "steps" in weights.unpack(training)

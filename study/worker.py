@@ -27,10 +27,10 @@ class Errand:
 
     @classmethod
     def of(cls, function: Callable[..., object], env: str) -> "Errand":
-        from pacecar.actors.catalog import portable_spec
+        from pacecar.actors.catalog import bringing
 
         path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
-        return cls(cloudpickle.dumps((portable_spec(env), function)), path)
+        return cls(cloudpickle.dumps(bringing(env, function)), path)
 
 
 class Worker:
@@ -83,11 +83,7 @@ def _serve() -> int:
     try:
         pickled, arguments = cloudpickle.load(sys.stdin.buffer)
         threading.Thread(target=await_the_end, daemon=True).start()
-        import gymnasium
-
-        spec, function = cloudpickle.loads(pickled)
-        gymnasium.registry[spec.id] = spec
-        function(**arguments)
+        cloudpickle.loads(pickled)(**arguments)
     except KeyboardInterrupt:
         return 130
     except Exception as error:

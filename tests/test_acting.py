@@ -5,19 +5,26 @@ import os
 import sys
 import threading
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from gymnasium.envs.registration import WrapperSpec
-from helpers import build, noise, played, resolve
+from helpers import build, eventually, noise, played, resolve
 from torch.testing import assert_close
 
 from pacecar.actors import catalog
 from pacecar.actors.actor import Actor
-from pacecar.actors.environments import NativeAtari, Plain, environment_seeds, make_environments
-from pacecar.actors.evaluation import Evaluation, _helper, evaluate, game_seeds
+from pacecar.actors.environments import (
+    NativeAtari,
+    Plain,
+    environment_seeds,
+    make_environments,
+    step_each,
+)
+from pacecar.actors.evaluation import Evaluation, _helper, _share, evaluate, game_seeds
 from pacecar.actors.joystick import Joystick
 from pacecar.algorithms.batch import Batch
 from pacecar.core import chunk
@@ -206,6 +213,32 @@ def test_a_helper_is_not_replaced_for_the_memory_that_its_games_take():
 
     with _helper(play, "CartPole-v1", threading.Event()) as remote:
         assert remote([1]) == remote([2]) != os.getpid()
+
+
+def test_the_games_of_a_helper_that_dies_are_played_by_the_caller(caplog):
+    caller, died = os.getpid(), Path("died").absolute()
+
+    def play(table):
+        if os.getpid() != caller:
+            died.touch()
+            os._exit(1)
+        eventually(died.exists)
+        return [(seed, 1) for seed in table]
+
+    games = _share(play, [[1], [2, 3], [4]], helpers=1, env="CartPole-v1")
+    assert [score for score, _ in games] == [1, 2, 3, 4]
+    assert "without a helper" in caplog.text
+
+
+def test_a_reward_may_be_a_number_in_one_game_and_an_array_in_another():
+    rewards = np.array([0.5], np.float32), -100, np.array(2.0)
+    envs = [
+        gym.wrappers.TransformReward(gym.make("toys:Constant-v0"), lambda _, r=each: r)
+        for each in rewards
+    ]
+    for env in envs:
+        env.reset()
+    assert step_each(envs, np.zeros(3, int)).reward.tolist() == [0.5, -100, 2]
 
 
 def test_interval_of_the_mean():

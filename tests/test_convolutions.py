@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from pacecar.algorithms import convolutions, products
-from pacecar.learners import devices
+from pacecar.algorithms.layers import head
+from pacecar.algorithms.threads import torch_threads
 
 each_shape = pytest.mark.parametrize(
     ("preset", "settings"),
@@ -54,7 +55,7 @@ def test_learning_equals_conv2d(preset, settings):
     assert convolutions.suit(observations, encoder.convolutions) == (observations.shape[2] != 50)
 
     def outcome(forward, threads=1):
-        with devices.torch_threads(threads):
+        with torch_threads(threads):
             features = forward(observations)
             return features, *torch.autograd.grad(features.square().sum(), [*encoder.parameters()])
 
@@ -98,6 +99,22 @@ def test_a_product_equals_torchs(rows, outputs, biased):
     assert_close(
         outcome(products.linear), outcome(torch.nn.functional.linear), atol=1e-3, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize("widths", [(4, 400, 300, 1), (17, 256, 256, 6), (300, 200, 1), (700, 30)])
+@pytest.mark.parametrize("learns", [True, False])
+def test_a_perceptron_in_one_operation_matches_its_layers(widths, learns):
+    layers = head(widths[0], widths[1:-1], widths[-1], 1, torch.nn.ReLU)
+    x = torch.randn(64, 4, widths[0], requires_grad=True)
+    inputs = [x, *layers.parameters()] if learns else [x]
+
+    def outcome(y):
+        return y, *torch.autograd.grad(y.square().mean(), inputs)
+
+    fused = products.Perceptron(*layers)
+    assert_close(outcome(fused(x, learns)), outcome(layers(x)), atol=1e-4, rtol=1e-3)
+    with torch.no_grad():
+        assert_close(fused(x), layers(x), atol=1e-4, rtol=1e-3)
 
 
 def test_memory_does_not_grow_with_each_new_number_of_patches():

@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import pacecar
 from pacecar import api
 from pacecar.algorithms import weights
+from pacecar.algorithms.encoders import VectorEncoder
 from pacecar.cli import main
 from pacecar.cluster.driver import drive
 from pacecar.cluster.job import Start
@@ -184,6 +185,14 @@ def test_a_run_starts_from_another_runs_weights():
     with pytest.raises(pacecar.InputError, match="do not fit"):
         train("ppo", **settings, init_from=source.path, lstm=True, out="never")
     assert not Path("never").exists()
+
+
+def test_a_users_network_that_has_changed_is_refused_by_name(monkeypatch):
+    run = train("ppo", **tiny("ppo"), network="toys:Pretrained")
+    monkeypatch.setattr("toys.Pretrained", VectorEncoder)
+    for reopen in pacecar.load, lambda run: pacecar.resume(run, steps=200):
+        with pytest.raises(pacecar.InputError, match=r"do not fit.*encoder"):
+            reopen(run)
 
 
 def test_the_newest_few_and_the_best_checkpoints_are_kept_and_damage_falls_back(caplog):

@@ -1,13 +1,13 @@
 """Deterministic policy gradient (Silver et al. 2014), with replay and target networks."""
 
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch import Generator, Tensor, nn
 
-from pacecar.algorithms import peers, returns, threads
+from pacecar.algorithms import returns
 from pacecar.algorithms.base import Algorithm, Explorer, Metrics, Outcome, Policy, mean_metrics
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.graphs import graphed
@@ -21,9 +21,6 @@ from pacecar.core.spaces import Spaces
 _INTENSITY_RANGE = (0.25, 2)
 _MAX_SHARE = 0.9  # of a chunk's priority: the rest is its mean error
 _MIN_PRIORITY = 1e-4
-
-_Half = tuple[tuple[Tensor, ...], Metrics]
-"""One optimizer's gradients, and what to report."""
 
 
 class DPGSettings(ReplaySettings):
@@ -126,8 +123,6 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         self.critics = nn.ModuleList(Critic(width, settings, spaces) for _ in range(count))
         self.target_policy = frozen_copy(self.policy)
         self.target_critics = frozen_copy(self.critics)
-        # Then the actor's half of an update takes about as long as the critic's.
-        self._balanced = settings.actor_delay == 1 and not [*self.policy.torso.parameters()]
 
     @cached_property
     def optimizers(self) -> list[Optimizer]:
@@ -166,11 +161,10 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         place = torch.arange(errors.numel(), device=errors.device).view_as(errors)
         transitions = self.transitions(replayed.adding(place=place))
         updates = []
-        with threads.in_pairs(self._balanced and errors.is_cpu and peers.count() == 1) as each:
-            for minibatch in transitions.minibatches(self.settings.minibatch):
-                moves_actor = (self.optimizers[0].steps + 1) % self.settings.actor_delay == 0
-                updates.append(self._update(minibatch, moves_actor, each))
-                errors.view(-1)[minibatch["place"]] = updates[-1].pop("errors")
+        for minibatch in transitions.minibatches(self.settings.minibatch):
+            moves_actor = (self.optimizers[0].steps + 1) % self.settings.actor_delay == 0
+            updates.append(self._update(minibatch, moves_actor))
+            errors.view(-1)[minibatch["place"]] = updates[-1].pop("errors")
         priorities = errors.mean(1).lerp(errors.amax(1), _MAX_SHARE).clamp(min=_MIN_PRIORITY)
         return Outcome(mean_metrics(updates), priorities)
 
@@ -209,26 +203,20 @@ class DPG(Algorithm[DPGSettings, DPGPolicy]):
         return self.settings.saturation_weight * saturation - q
 
     @graphed
-    def _update(self, batch: Batch, moves_actor: bool, each: threads.Map) -> Metrics:
-        """Both gradients come before either step, so the two halves can run at once."""
+    def _update(self, batch: Batch, moves_actor: bool) -> Metrics:
+        critic_optimizer, actor_optimizer = self.optimizers
         features = self.policy.torso.unroll(batch).features
-        halves = [partial(self._critic_half, batch), self._actor_half][: 1 + moves_actor]
-        gradients, reports = zip(*each(lambda half: half(features), halves), strict=True)
-        norm, *_ = each(Optimizer.apply, self.optimizers, gradients)
-        if moves_actor:
-            self._update_targets()
-        return reports[0] | reports[-1] | {"grad_norm": norm}
-
-    def _critic_half(self, batch: Batch, features: Tensor) -> _Half:
         q = torch.stack([critic(features, batch["action"]) for critic in self.critics])
         td = self.targets(batch) - q
-        loss = (batch["weight"] * td.square()).sum(0).mean()
-        metrics = {"value_loss": loss, "q": q.mean(), "errors": td[0].detach().abs()}
-        return self.optimizers[0].gradients(loss), metrics
+        value_loss = (batch["weight"] * td.square()).sum(0).mean()
+        metrics = {"value_loss": value_loss, "q": q.mean(), "errors": td[0].detach().abs()}
+        metrics["grad_norm"] = critic_optimizer.descend(value_loss)
 
-    def _actor_half(self, features: Tensor) -> _Half:
-        loss = self.actor_loss(features.detach())
-        return self.optimizers[1].gradients(loss), {"policy_loss": loss}
+        if moves_actor:
+            metrics["policy_loss"] = self.actor_loss(features.detach())
+            actor_optimizer.descend(metrics["policy_loss"])
+            self._update_targets()
+        return metrics
 
 
 def _at(x_t: Tensor, steps: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
-"""CPU work split among threads, each of which takes its share through both passes.
+"""A CPU batch split among threads, each of which takes its rows through both passes.
 
 Torch's own threads divide every operation anew, so data keeps crossing between the cores' caches.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cache, reduce
 from typing import Any
 
@@ -13,7 +12,6 @@ import torch
 from torch import Tensor
 
 Network = Callable[[Tensor], Tensor]
-Map = Callable[..., Iterable[Any]]
 
 _MIN_ROWS = 128
 
@@ -25,33 +23,6 @@ def by_rows(network: Network, x: Tensor, parameters: Sequence[Tensor]) -> Tensor
         return network(x)
     pool = _pool(parts, torch.get_num_threads() // parts)
     return _ByRows.apply(pool, network, x.chunk(parts), *parameters)
-
-
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-@contextmanager
-def in_pairs(wanted: bool) -> Iterator[Map]:
-    """Gives a `map` that makes two calls at once, if torch has threads to halve between them."""
-    count = torch.get_num_threads()
-    if not wanted or count < 2:
-        yield map
-        return
-
-    def both(function: Callable[..., Any], *arguments: Iterable[Any]) -> Iterable[Any]:
-        own, other = zip(*arguments, strict=True)
-        pending = _pool(1, count // 2).submit(function, *other)
-        return function(*own), pending.result()
-
-    with torch_threads(count // 2):
-        yield both
 
 
 @cache

@@ -14,7 +14,6 @@ from pacecar import algorithms
 from pacecar.actors import catalog, evaluation
 from pacecar.actors.player import Player
 from pacecar.algorithms import weights
-from pacecar.algorithms.threads import torch_threads
 from pacecar.config import validate
 from pacecar.core import hardware
 from pacecar.core.checkpoints import Checkpoint
@@ -71,7 +70,7 @@ class Agent:
         policy = copy.deepcopy(self.policy)  # `act` stays in float32, as exports are
         devices.tune(policy, self.settings, devices.CPU, training=False)
         cores = cores or hardware.seats(hardware.usable_cores(), hardware.usable_memory())
-        with torch_threads(1):
+        with devices.torch_threads(1):
             return evaluation.evaluate(
                 policy, self.settings, self.spaces, games, self._seed, cores, self._greedy
             )

@@ -13,7 +13,6 @@ import torch
 
 from pacecar import algorithms, limits, sittings
 from pacecar import config as configuration
-from pacecar.algorithms.threads import torch_threads
 from pacecar.cluster.driver import drive
 from pacecar.cluster.job import Start
 from pacecar.cluster.site import Site, attach
@@ -121,7 +120,7 @@ def _sit(
 
 def _first_checkpoint(settings: Settings, spaces: Spaces, source: Checkpoint | None) -> Checkpoint:
     """Untrained networks, or those of `source`. Whatever cannot be built is found out here."""
-    with torch.random.fork_rng(devices=[]), torch_threads(1):
+    with torch.random.fork_rng(devices=[]), devices.torch_threads(1):
         torch.manual_seed(settings.seed)
         algorithm = algorithms.build(settings, spaces)
     limits.check_weights(settings, sum(each.nbytes for each in algorithm.parameters()))

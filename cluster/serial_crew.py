@@ -7,12 +7,12 @@ from contextlib import ExitStack, closing, contextmanager
 
 import torch
 
-from pacecar.algorithms.threads import torch_threads
 from pacecar.cluster.coordinator import Coordinator
 from pacecar.cluster.link import Link, Role, Wiring
 from pacecar.cluster.roster import Member, Roster
 from pacecar.core.errors import RunError, explain
 from pacecar.core.settings import Settings
+from pacecar.learners import devices
 
 
 class SerialCrew:
@@ -28,7 +28,7 @@ class SerialCrew:
         stack: ExitStack,
     ) -> None:
         self._coordinator = coordinator
-        stack.enter_context(torch_threads(1))
+        stack.enter_context(devices.torch_threads(1))
         stack.enter_context(torch.random.fork_rng(devices=[]))
 
         def hire(role: str, count: int) -> Iterator[tuple[str, Role]]:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -40,6 +42,16 @@ def tune(networks: nn.Module, settings: Settings, device: torch.device, training
                 module.use_bfloat16()
             if not training:
                 module.freeze()
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def describe(settings: Settings) -> dict[str, Any]:

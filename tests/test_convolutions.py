@@ -12,7 +12,6 @@ from torch.testing import assert_close
 
 from pacecar.algorithms import convolutions, products
 from pacecar.algorithms.layers import head
-from pacecar.algorithms.threads import torch_threads
 
 each_shape = pytest.mark.parametrize(
     ("preset", "settings"),
@@ -55,7 +54,7 @@ def test_learning_equals_conv2d(preset, settings):
     assert convolutions.suit(observations, encoder.convolutions) == (observations.shape[2] != 50)
 
     def outcome(forward, threads=1):
-        with torch_threads(threads):
+        with devices.torch_threads(threads):
             features = forward(observations)
             return features, *torch.autograd.grad(features.square().sum(), [*encoder.parameters()])
 

@@ -15,7 +15,6 @@ from pacecar.algorithms import losses
 from pacecar.algorithms.distributions import Categorical, Gaussian, MultiCategorical
 from pacecar.algorithms.layers import Moments, ValueHead
 from pacecar.algorithms.optimizers import Optimizer, Trail, frozen_copy
-from pacecar.algorithms.threads import torch_threads
 from pacecar.core.settings import Settings
 
 seeds = st.integers(0, 2**31)
@@ -166,20 +165,6 @@ def test_dpg_targets_bootstrap_from_the_target_networks(twins):
             action = dpg.target_policy.actor(features).tanh()
             expected += 0.9 ** (k + 1 - t) * min(q(features, action) for q in dpg.target_critics)[0]
         assert_close(targets[b, t], expected)
-
-
-def test_dpg_learns_the_same_on_two_threads_as_on_one():
-    def learned(threads):
-        torch.manual_seed(0)
-        dpg = build("dpg", **noise("dpg"), head_hidden=[400, 300], minibatch=64, target_noise=0.1)
-        (batch,) = played(dpg)
-        with torch_threads(threads):
-            outcome = dpg.learn(batch, batch.adding(weight=torch.ones_like(batch["reward"])))
-            assert torch.get_num_threads() == threads
-        assert [each.steps for each in dpg.optimizers] == [2, 2]
-        return outcome, dpg.state_dict()
-
-    assert_close(learned(2), learned(1))
 
 
 def test_dpg_delays_its_actor_and_explores_differently_in_each_actor():

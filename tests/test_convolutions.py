@@ -12,6 +12,7 @@ from torch.testing import assert_close
 
 from pacecar.algorithms import convolutions, products
 from pacecar.algorithms.layers import head
+from pacecar.learners import devices
 
 each_shape = pytest.mark.parametrize(
     ("preset", "settings"),

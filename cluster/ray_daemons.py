@@ -13,7 +13,8 @@ _DASHBOARD_AGENT = "--dashboard_agent_command"
 _DASHBOARD_PORTS = ("metrics_agent_port", "metrics_export_port", "dashboard_agent_listen_port")
 
 # A raylet insists on a dashboard agent, and ends when that does. The real one loads for a second.
-_IDLE_AGENT = "import os, time\nraylet = os.getppid()\nwhile os.getppid() == raylet: time.sleep(1)"
+_IDLE_AGENT = """import os, time
+while os.getppid() == int(os.environ["RAY_RAYLET_PID"]): time.sleep(1)"""
 
 
 def spawn(command: list[str], **options: Any) -> ConsolePopen:

@@ -1,12 +1,13 @@
 """The manual's examples run, and its tables match the code.
 
-Each page runs top to bottom in an empty folder, on small budgets. A Python or YAML block is saved
+Each page runs top to bottom in a new folder, on small budgets. A Python or YAML block is saved
 under the name in its first line. A command that is not `pacecar`'s must be listed in ELSEWHERE.
 """
 
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -108,6 +109,7 @@ def small_budgets(monkeypatch):
 )
 @pytest.mark.usefixtures("small_budgets")
 def test_the_examples_run(page):
+    shutil.copytree(ROOT / "benchmarks/policies", "benchmarks/policies")
     for language, text in to_run(page):
         if language == "sh":
             assert main(shlex.split(text, comments=True)[1:]) == 0, text

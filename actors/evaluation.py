@@ -128,7 +128,11 @@ def _play(
             stacks[:, :-1], stacks[:, -1] = stacks[:, 1:], frames
             scores[games] += rewards
             lengths[games] += 1
-            _check(lengths)
+            if lengths.max() > MAX_GAME_STEPS:
+                raise RunError(
+                    f"a game has not ended in {MAX_GAME_STEPS:,} steps; "
+                    "give the environment a time limit with env_kwargs.max_episode_steps"
+                )
             ended = terminated | truncated
             if not ended.any():
                 continue
@@ -140,14 +144,6 @@ def _play(
             games, stacks = games[~ended], stacks[~ended]
             envs = [env for env, left in zip(envs, ended, strict=True) if not left]
     return list(zip(scores.tolist(), lengths.tolist(), strict=True))
-
-
-def _check(lengths: np.ndarray) -> None:
-    if lengths.max() > MAX_GAME_STEPS:
-        raise RunError(
-            f"a game has not ended in {MAX_GAME_STEPS:,} steps; "
-            "give the environment a time limit with env_kwargs.max_episode_steps"
-        )
 
 
 def _share(play: Play, tables: list[Table], helpers: int, env: str) -> Results:

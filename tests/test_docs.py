@@ -7,7 +7,6 @@ under the name in its first line. A command that is not `pacecar`'s must be list
 import re
 import runpy
 import shlex
-import shutil
 import sys
 from pathlib import Path
 
@@ -109,7 +108,7 @@ def small_budgets(monkeypatch):
 )
 @pytest.mark.usefixtures("small_budgets")
 def test_the_examples_run(page):
-    shutil.copytree(ROOT / "benchmarks/policies", "benchmarks/policies")
+    Path("benchmarks").symlink_to(ROOT / "benchmarks")
     for language, text in to_run(page):
         if language == "sh":
             assert main(shlex.split(text, comments=True)[1:]) == 0, text

@@ -41,6 +41,11 @@ class A3CSettings(StochasticSettings):
     def actors_compute_gradients(self) -> bool:
         return self.form == "gradients"
 
+    @property
+    def sent_dtype(self) -> torch.dtype:
+        """Moving a gradient costs more than computing it."""
+        return torch.float32 if self.precision == "float32" else torch.bfloat16
+
 
 class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
     settings_type = A3CSettings
@@ -116,8 +121,9 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
             return played
         loss, target, metrics = self.loss(Batch.of(played))
         gradients = self.optimizers[0].gradients(loss)
+        gradient = torch.cat([each.to(self.settings.sent_dtype).flatten() for each in gradients])
         fields = {_METRIC + name: value for name, value in metrics.items()}
-        fields |= {"target": target, "gradient": torch.cat([each.flatten() for each in gradients])}
+        fields |= {"target": target, "gradient": gradient.view(torch.uint8)}  # NumPy lacks bfloat16
         rows = {name: field.detach().numpy()[np.newaxis] for name, field in fields.items()}
         return Chunks(rows | {"version": played.fields["version"][:1]}, played.frames)
 
@@ -130,7 +136,8 @@ class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
 
     def _apply_gradient(self, digest: Batch) -> Metrics:
         (optimizer,) = self.optimizers
-        pieces = digest["gradient"][0].split([each.numel() for each in optimizer.parameters])
+        gradient = digest["gradient"][0].view(self.settings.sent_dtype).float()
+        pieces = gradient.split([each.numel() for each in optimizer.parameters])
         norm = optimizer.apply(map(Tensor.view_as, pieces, optimizer.parameters))
         self.policy.values.adapt(digest["target"])
         reported = (name for name in digest.fields if name.startswith(_METRIC))

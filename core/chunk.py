@@ -61,7 +61,7 @@ def encode(chunks: Chunks) -> list[bytes]:
             own = frames.take(used, axis=0)
             for name in stacked:
                 record[name] = used.searchsorted(record[name])
-        encoded.append(compressor.compress(b"".join((prefix, record.tobytes(), own.tobytes()))))
+        encoded.append(compressor.compress(b"".join((prefix, record.data, own.ravel().data))))
     return encoded
 
 
@@ -108,7 +108,7 @@ def _unpack(chunks: Sequence[bytes], threads: int) -> tuple[np.ndarray, np.ndarr
             # Reading past the end is what checks the checksum.
             if not head.startswith(prefix) or size < frames_start + len(place) or reader.read(1):
                 raise ValueError("its contents do not match the header")
-            records.append(head[len(prefix) :])
+            records.append(memoryview(head)[len(prefix) :])
         return b"".join(records)
 
     others = [_helpers().submit(unpack_share, thread) for thread in range(1, threads)]

@@ -194,6 +194,21 @@ def test_a3c_forms_make_the_same_update_without_lag(observations):
     assert_close(weights("gradients"), weights("trajectories"), atol=1e-5, rtol=1e-4)
 
 
+def test_a_gradient_travels_in_half_the_bytes_unless_float32_is_asked_for():
+    def step(precision):
+        torch.manual_seed(0)
+        settings = {"form": "gradients", "optimizer": "rmsprop", "lr": 1, "precision": precision}
+        a3c = build("a3c", **noise("a3c"), **settings)
+        before, (digest,) = nn.utils.parameters_to_vector(a3c.parameters()), played(a3c)
+        a3c.learn(digest, None)
+        return nn.utils.parameters_to_vector(a3c.parameters()) - before, digest["gradient"].nbytes
+
+    (exact, whole), (rounded, half) = step("float32"), step("auto")
+    assert whole == 2 * half
+    assert exact.abs().max() > 1e-3
+    assert_close(rounded, exact, atol=1e-6, rtol=2**-7)
+
+
 def test_distributions_agree_with_torch():
     logits, generator = torch.randn(5, 4).log_softmax(-1), torch.Generator().manual_seed(0)
     mean, log_std = torch.randn(5, 2), torch.randn(2)

@@ -157,6 +157,21 @@ def test_helpers_play_the_same_games_as_the_caller_alone(monkeypatch):
     assert len(set(shared.scores)) > 1
 
 
+@pytest.mark.parametrize(("memory", "processes"), [(10**8, 1), (10**9, 2), (10**12, 8)])
+def test_an_evaluation_starts_no_more_processes_than_memory_holds(monkeypatch, memory, processes):
+    agent, helpers = pacecar.load(train("ppo", env="CartPole-v1", steps=1)), []
+
+    def alone(play, tables, count, env):
+        helpers.append(count)
+        return [game for table in tables for game in play(table)]
+
+    monkeypatch.setattr("pacecar.core.hardware.usable_cores", lambda: 8)
+    monkeypatch.setattr("pacecar.core.hardware.usable_memory", lambda: memory)
+    monkeypatch.setattr("pacecar.actors.evaluation._share", alone)
+    assert len(agent.evaluate(16).scores) == 16
+    assert helpers == [processes - 1]
+
+
 def test_evaluation_refills_its_seats_and_plays_each_game_as_a_plain_loop_does():
     agent = pacecar.load(train("ppo", **noise("ppo"), steps=1), greedy=True)
     many, few = agent.evaluate(300, cores=1), agent.evaluate(100, cores=1)

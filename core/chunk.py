@@ -61,7 +61,7 @@ def encode(chunks: Chunks) -> list[bytes]:
             own = frames.take(used, axis=0)
             for name in stacked:
                 record[name] = used.searchsorted(record[name])
-        encoded.append(compressor.compress(b"".join((prefix, record.data, own.ravel().data))))
+        encoded.append(compressor.compress(b"".join((prefix, record.tobytes(), own.tobytes()))))
     return encoded
 
 

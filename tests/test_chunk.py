@@ -22,6 +22,7 @@ def batches(draw):
         "burn_in_stacks": rng.integers(pool, size=(rows, draw(st.integers(0, 2)), stack)),
         "reward": rng.normal(size=(rows, steps)).astype(np.float32),
         "terminated": rng.random((rows, steps)) < 0.5,
+        "a user's: field": rng.normal(size=(rows, 2)).astype(np.float16),
         "version": rng.integers(2**40, size=rows),
     }
     return Chunks(fields, frames)

@@ -79,7 +79,8 @@ class Settings(BaseModel):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the learners run."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """Of the image encoder. `auto` is bfloat16 where the hardware has instructions for it."""
+    """Of the image encoder. `auto` is bfloat16 where the hardware has instructions for it.
+    `float32` also keeps A3C's sent gradients exact."""
     metrics_port: int | None = Field(None, ge=1, le=65535)
     """Serve Prometheus metrics on this port."""
     metrics_host: str = "127.0.0.1"

@@ -15,6 +15,7 @@ from pacecar.core import hardware
 
 CARTPOLE = "train ppo --env CartPole-v1"
 NOISE = "train ppo --env toys:Noise-v0 --set"
+PAPER_A3C = "train a3c --preset paper --set"
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,8 @@ NOISE = "train ppo --env toys:Noise-v0 --set"
         ("train ppo --set rollout=16000 --set image_size=200", "lower rollout"),
         ("train ppo --set env_kwargs.frameskip=0", "frameskip must be"),
         ("train acer --set replay_start=1M", "more than the table will ever hold"),
-        ("train a3c --preset paper --set replay_memory=25MB", "a gradient of 15.2 MB"),
+        (f"{PAPER_A3C} replay_memory=15MB", "a gradient of 7.6 MB"),
+        (f"{PAPER_A3C} replay_memory=25MB --set precision=float32", "a gradient of 15.2 MB"),
         ("train acer --env Pendulum-v1", "these can: a3c, ppo, dpg"),
         ("train dpg --env CartPole-v1", "these can: a3c, acer, ppo"),
         (f"{CARTPOLE} --set env_kwargs.wind=3", "'wind'"),

@@ -46,6 +46,10 @@ class A3CSettings(StochasticSettings):
         """Moving a gradient costs more than computing it."""
         return torch.float32 if self.precision == "float32" else torch.bfloat16
 
+    @property
+    def sent_share(self) -> float:
+        return self.sent_dtype.itemsize / torch.float32.itemsize
+
 
 class A3C(StochasticAlgorithm[A3CSettings, ActorCritic]):
     settings_type = A3CSettings

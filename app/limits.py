@@ -3,7 +3,6 @@
 import bisect
 import math
 
-from pacecar.algorithms.a3c import A3CSettings
 from pacecar.cluster.site import Site
 from pacecar.core.chunk import MAX_CHUNK_BYTES
 from pacecar.core.errors import InputError
@@ -15,7 +14,6 @@ from pacecar.learners import devices
 from pacecar.replay.shard import BOOKKEEPING_BYTES, MAX_SAMPLE_CHUNKS
 
 _RAY_PROCESS_BYTES = 60 * 10**6
-_WEIGHT_BYTES = 4
 
 
 def check(settings: Settings, spaces: Spaces, site: Site) -> None:
@@ -47,10 +45,9 @@ def check_weights(settings: Settings, size: int) -> None:
             f"a checkpoint of {_mb(3 * size)} exceeds {_mb(MAX_MESSAGE_BYTES)}; "
             "lower image_size, channels or hidden"
         )
-    if isinstance(settings, A3CSettings) and settings.actors_compute_gradients:
-        sent = size // _WEIGHT_BYTES * settings.sent_dtype.itemsize
-        if sent > (room := min(MAX_CHUNK_BYTES, settings.replay_memory // settings.shards)):
-            raise InputError(f"a gradient of {_mb(sent)} does not fit in a shard's {_mb(room)}")
+    room = min(MAX_CHUNK_BYTES, settings.replay_memory // settings.shards)
+    if settings.actors_compute_gradients and (sent := size * settings.sent_share) > room:
+        raise InputError(f"a gradient of {_mb(sent)} does not fit in a shard's {_mb(room)}")
 
 
 def _check_division(settings: Settings, site: Site) -> None:

@@ -164,6 +164,11 @@ class Settings(BaseModel):
         """If so, a round is played on one set of weights, and is one chunk and one batch."""
         return False
 
+    @property
+    def sent_share(self) -> float:
+        """The bytes of such a gradient, as a share of the weights'."""
+        return 1
+
     def with_actors(self, actors: int) -> Self:
         """The same settings, with a batch that suits this many actors."""
         return self.model_copy(update={"actors": actors, "envs": actors * self.envs_per_actor})

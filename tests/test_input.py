@@ -9,9 +9,10 @@ import pytest
 import torch
 from helpers import ALGORITHMS, command, resolve, train
 
-from pacecar import algorithms, config
+from pacecar import algorithms, config, limits
 from pacecar.cli import main
 from pacecar.core import hardware
+from pacecar.core.settings import Settings
 
 CARTPOLE = "train ppo --env CartPole-v1"
 NOISE = "train ppo --env toys:Noise-v0 --set"
@@ -234,3 +235,15 @@ def test_a_run_that_cannot_fit_in_memory_is_refused(monkeypatch):
     monkeypatch.setattr(hardware, "usable_memory", lambda: 4 * 10**9)
     with pytest.raises(ValueError, match="MB of memory and has 4,000"):
         resolve("ppo", actors=20)
+
+
+def test_a_users_own_gradients_must_fit_in_a_shard_too():
+    class Sending(Settings):
+        @property
+        def actors_compute_gradients(self):
+            return True
+
+    settings = Sending.model_construct(replay_memory=20 * 10**6, shards=2)
+    limits.check_weights(settings, 10**7)
+    with pytest.raises(ValueError, match=r"a gradient of 11\.0 MB"):
+        limits.check_weights(settings, 11 * 10**6)

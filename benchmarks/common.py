@@ -10,6 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 RESULTS, TESTS = ROOT / "benchmarks/results", ROOT / "tests"
+POLICIES = ROOT / "benchmarks/policies"
 PACECAR = [sys.executable, "-m", "pacecar"]
 
 

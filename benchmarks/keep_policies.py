@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 import sys
 
-from common import ROOT
+from common import POLICIES
 from scores import ENDURO, TASKS, folder_of, runs_of
 
 from pacecar import Run
@@ -16,7 +16,7 @@ COPIED = ("config.yaml", "summary.json", "episodes.csv")
 
 
 def keep(algorithm):
-    name, kept = f"enduro-{algorithm}", Run(ROOT / "benchmarks/policies" / algorithm)
+    name, kept = f"enduro-{algorithm}", Run(POLICIES / algorithm)
     if kept.path.exists():
         sys.exit(f"{kept.path} exists, and git would keep both")
     runs = runs_of(name) or sys.exit(f"run benchmarks/scores.py {name} first")

@@ -10,10 +10,11 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from statistics import mean
 from typing import NamedTuple
 
-from common import PACECAR, ROOT, evaluated, judge, recorded, seconds_to, summary
+from common import PACECAR, POLICIES, ROOT, evaluated, judge, recorded, seconds_to, summary
 
 
 class Task(NamedTuple):
@@ -25,6 +26,8 @@ class Task(NamedTuple):
     """Which figure of the seeds' mean scores must be above the target."""
     env: str | None = None
     """Where to evaluate, if not where it trained."""
+    kept: Path | None = None
+    """A policy that these options have trained, to play in place of a new run."""
 
 
 SEEDS, MORE_SEEDS, CONTROL_SEEDS = (201, 202, 203), (211, 212, 213, 214, 215), (101, 102, 103)
@@ -39,7 +42,9 @@ TASKS = {
     "quick-dpg": Task("dpg --time 15m", (101,), 30, 150),
     **{f"enduro-{a}": Task(f"{a} --time 20m", SEEDS, 100, ENDURO[a], mean) for a in ENDURO},
     **{
-        f"paper-{a}": Task(f"{a} --time 20m", SEEDS[:1], 1000, PAPER[a], env="Enduro-v4")
+        f"paper-{a}": Task(
+            f"{a} --time 20m", SEEDS[:1], 1000, PAPER[a], env="Enduro-v4", kept=POLICIES / a
+        )
         for a in PAPER
     },
     # Two actors are a two-core machine's default, and give the same batches on any machine.
@@ -68,13 +73,19 @@ def runs_of(name):
     return {run["seed"]: run for run in recorded(name).get("runs", [])}
 
 
-def measure(name, seed, runs):
-    """Adds to `runs`, which then replace the task's record."""
+def train(name, seed):
     task, folder = TASKS[name], folder_of(TASKS[name], seed)
     if folder.exists():
         print(f"{name}, seed {seed}: from the run that is already in {folder}", flush=True)
-    train = [*task.options.split(), "--seed", str(seed), "--out", folder, "--or-resume"]
-    subprocess.run([*PACECAR, "train", *train], check=True, stdout=sys.stderr)
+    options = [*task.options.split(), "--seed", str(seed), "--out", folder, "--or-resume"]
+    subprocess.run([*PACECAR, "train", *options], check=True, stdout=sys.stderr)
+    return folder
+
+
+def measure(name, seed, runs):
+    """Adds to `runs`, which then replace the task's record."""
+    task = TASKS[name]
+    folder = task.kept or train(name, seed)
     totals, evaluation = summary(folder), evaluated(folder, task.games, task.env)
     del evaluation["lengths"]
     evaluation["scores"] = [round(score, 1) for score in evaluation["scores"]]

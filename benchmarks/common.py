@@ -41,8 +41,8 @@ def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 
 
-def evaluated(folder, games, env=None):
-    command = [*PACECAR, "eval", folder, "--games", str(games), "--json"]
+def evaluated(folder, games, env=None, seed=0):
+    command = [*PACECAR, "eval", folder, "--games", str(games), "--seed", str(seed), "--json"]
     command += ["--env", env] if env else []
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 

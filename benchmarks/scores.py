@@ -27,7 +27,10 @@ class Task(NamedTuple):
     env: str | None = None
     """Where to evaluate, if not where it trained."""
     kept: Path | None = None
-    """A policy that these options have trained, to play in place of a new run."""
+    """A policy that these options have trained, to play in place of a new run.
+
+    The seeds then choose the games, so that a long evaluation is recorded in parts.
+    """
 
 
 SEEDS, MORE_SEEDS, CONTROL_SEEDS = (201, 202, 203), (211, 212, 213, 214, 215), (101, 102, 103)
@@ -43,7 +46,7 @@ TASKS = {
     **{f"enduro-{a}": Task(f"{a} --time 20m", SEEDS, 100, ENDURO[a], mean) for a in ENDURO},
     **{
         f"paper-{a}": Task(
-            f"{a} --time 20m", SEEDS[:1], 1000, PAPER[a], env="Enduro-v4", kept=POLICIES / a
+            f"{a} --time 20m", tuple(range(10)), 100, PAPER[a], mean, "Enduro-v4", POLICIES / a
         )
         for a in PAPER
     },
@@ -85,8 +88,8 @@ def train(name, seed):
 def measure(name, seed, runs):
     """Adds to `runs`, which then replace the task's record."""
     task = TASKS[name]
-    folder = task.kept or train(name, seed)
-    totals, evaluation = summary(folder), evaluated(folder, task.games, task.env)
+    folder, games_seed = (task.kept, seed) if task.kept else (train(name, seed), 0)
+    totals, evaluation = summary(folder), evaluated(folder, task.games, task.env, games_seed)
     del evaluation["lengths"]
     evaluation["scores"] = [round(score, 1) for score in evaluation["scores"]]
     run = {"seed": seed, "seconds_to_200": seconds_to(folder, 200)} | evaluation

@@ -46,3 +46,10 @@ def test_a_kept_policy_plays_elsewhere_and_can_miss(scores, measure):
     assert (met, result["target_met"]) == (False, False)
     assert result["runs"][0]["scores"] == [5, 5, 5]  # where it trained, a game scores 10
     assert not Path("runs").exists()
+
+
+def test_each_part_of_an_evaluation_plays_other_games(scores, measure):
+    kept = train("ppo", env="CartPole-v1", steps=256).path
+    _, result = measure(scores.Task(TOY, (0, 1), 10, target=1, kept=kept))
+    first, second = (run["scores"] for run in result["runs"])
+    assert first != second

@@ -60,7 +60,7 @@ class ImageEncoder(Encoder):
         self._dtype = torch.bfloat16
 
     def freeze(self) -> None:
-        self._frozen = images.PACKS
+        self._frozen = images.packs(self._dtype)
         self.register_load_state_dict_post_hook(ImageEncoder._unpack)
 
     def forward(self, observations: Tensor) -> Tensor:

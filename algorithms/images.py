@@ -13,9 +13,6 @@ from torch import Tensor, nn
 
 from pacecar.algorithms import products
 
-PACKS = torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx2"))
-"""Whether `packed` works on this processor."""
-
 _ONEDNN = torch.ops.mkldnn
 
 
@@ -47,6 +44,13 @@ def pixels(observations: Tensor) -> Tensor:
     count, _, *sides = observations.shape
     planes = observations.flatten(2).numpy().swapaxes(0, 1)
     return torch.from_numpy(cv2.merge(list(planes))).view(count, *sides, -1)
+
+
+def packs(dtype: torch.dtype) -> bool:
+    """Whether `packed` works on this processor."""
+    if not (torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2")):
+        return False
+    return dtype == torch.float32 or _ONEDNN._is_mkldnn_bf16_supported()
 
 
 def packed(

@@ -1,6 +1,8 @@
 """The encoder's fast CPU paths give the features and gradients of plain convolutions."""
 
 import copy
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -84,6 +86,14 @@ def test_a_frozen_encoder_follows_the_weights_it_loads(preset, settings, halved,
         assert error(textbook(learner, observations), expected) > 10 * tolerance
         actor = copy.deepcopy(actor) if count == 3 else actor
         actor.load_state_dict(learner.state_dict())
+
+
+def test_bfloat16_plays_on_a_processor_with_only_avx2(monkeypatch, tmp_path):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # oneDNN reads it once in a process
+    options = "ppo --serial --steps 8 --set envs=1 --set rollout=8 --set precision=bfloat16"
+    command = [sys.executable, "-m", "pacecar", "train", *options.split(), "--out", tmp_path / "a"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @given(st.sampled_from([(), (1,), (130,), (9, 31)]), st.integers(1, 300), st.booleans())

@@ -1,13 +1,11 @@
 """The encoder's fast CPU paths give the features and gradients of plain convolutions."""
 
 import copy
-import subprocess
-import sys
 
 import psutil
 import pytest
 import torch
-from helpers import build, noise, played
+from helpers import build, command, noise, played
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
@@ -91,8 +89,7 @@ def test_a_frozen_encoder_follows_the_weights_it_loads(preset, settings, halved,
 def test_bfloat16_plays_on_a_processor_with_only_avx2(monkeypatch, tmp_path):
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")  # oneDNN reads it once in a process
     options = "ppo --serial --steps 8 --set envs=1 --set rollout=8 --set precision=bfloat16"
-    command = [sys.executable, "-m", "pacecar", "train", *options.split(), "--out", tmp_path / "a"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = command("train", *options.split(), "--out", tmp_path / "a")
     assert done.returncode == 0, done.stderr
 
 

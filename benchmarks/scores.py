@@ -102,6 +102,12 @@ def measure(name, seed, runs):
         judge(name, result | {"runs": [runs[each] for each in sorted(runs)]}, met)
 
 
+def pooled(name):
+    """A kept policy's parts as one evaluation."""
+    scores = [score for run in runs_of(name).values() for score in run["scores"]]
+    return f"{name}: {len(scores):,} games, mean {mean(scores):,.1f}, best {max(scores):,.0f}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", choices=TASKS)
@@ -120,6 +126,9 @@ def main():
     ]
     with ThreadPoolExecutor(given.at_once) as pool:
         list(pool.map(lambda each: measure(*each), due))
+    for name in given.tasks:
+        if TASKS[name].kept:
+            print(pooled(name))
     return all(recorded(name)["target_met"] for name in given.tasks)
 
 

@@ -48,8 +48,11 @@ def test_a_kept_policy_plays_elsewhere_and_can_miss(scores, measure):
     assert not Path("runs").exists()
 
 
-def test_each_part_of_an_evaluation_plays_other_games(scores, measure):
+def test_parts_of_an_evaluation_play_other_games_and_are_pooled(scores, measure, capfd):
     kept = train("ppo", env="CartPole-v1", steps=256).path
     _, result = measure(scores.Task(TOY, (0, 1), 10, target=1, kept=kept))
     first, second = (run["scores"] for run in result["runs"])
     assert first != second
+    games = first + second
+    pooled = f"toy: 20 games, mean {sum(games) / 20:.1f}, best {max(games):.0f}\n"
+    assert capfd.readouterr().out.endswith(pooled)

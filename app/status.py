@@ -48,5 +48,5 @@ def in_full(run: Run) -> str:
     if restarts := summary["restarts"]:
         lines.append("replaced: " + ", ".join(f"{n} × {role}" for role, n in restarts.items()))
     for event in run.events[-_EVENTS:]:
-        lines.append(f"at step {event['step']:,}: {event['text'].splitlines()[0]}")
+        lines.append(f"at step {event['step']:,}: {event['text']}".splitlines()[0])
     return "\n".join(lines)

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import threading
 import time
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
@@ -17,7 +17,7 @@ from pacecar.cluster.roster import Member, Roster
 from pacecar.cluster.scribe import Page, Scribe
 from pacecar.core.checkpoints import FORMAT_VERSION, Checkpoint
 from pacecar.core.errors import tell
-from pacecar.core.run_folder import Run
+from pacecar.core.run_folder import RECENT_GAMES, Run
 from pacecar.core.settings import ReplaySettings, Settings
 from pacecar.replay.layout import REPLAY
 from pacecar.replay.replay_pb2 import ShardState
@@ -65,7 +65,7 @@ class Journal:
         self.metrics: dict[str, float] = {}
         self.evaluation: dict[str, float] = {}
         self.last_complaint = ""
-        self._recent = run.recent_scores
+        self._recent = deque(run.games["score"][-RECENT_GAMES:].tolist(), RECENT_GAMES)
         self._began: float | None = None
         self._ended: float | None = None
         self._first_update: float | None = None

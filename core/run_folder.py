@@ -3,16 +3,17 @@
 import csv
 import fcntl
 import hashlib
-import itertools
 import json
 import os
 import socket
-from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pacecar.core import logs
 from pacecar.core.checkpoints import Checkpoints
 from pacecar.core.errors import InputError
 from pacecar.core.files import dump_yaml, replace_file
@@ -70,21 +71,20 @@ class Run:
             raise InputError(f"cannot read {self.path / _SUMMARY}: {error}") from error
 
     @property
-    def episodes(self) -> list[dict[str, float]]:
-        """A row for each finished training game."""
-        rows = csv.DictReader(self._whole_lines(EPISODES))
-        return [{name: float(cell) for name, cell in row.items()} for row in rows]
+    def games(self) -> dict[str, np.ndarray]:
+        """The finished training games, as a column for each of `EPISODE_COLUMNS`."""
+        return logs.read_columns(self.path / EPISODES, EPISODE_COLUMNS)
 
     @property
-    def recent_scores(self) -> deque[float]:
-        lines = self._whole_lines(EPISODES)
-        rows = csv.DictReader([*itertools.islice(lines, 1), *deque(lines, RECENT_GAMES)])
-        return deque((float(row["score"]) for row in rows), RECENT_GAMES)
+    def episodes(self) -> list[dict[str, float]]:
+        """The same, as a row for each game."""
+        rows = np.column_stack([*self.games.values()]).tolist()
+        return [dict(zip(EPISODE_COLUMNS, row, strict=True)) for row in rows]
 
     @property
     def events(self) -> list[dict[str, Any]]:
         """What befell the run: replaced processes, returns to a checkpoint, new sittings."""
-        return [json.loads(line) for line in self._whole_lines(EVENTS)]
+        return [event.model_dump() for event in logs.read_events(self.path / EVENTS)]
 
     def require_trust(self, settings: dict[str, Any]) -> None:
         """Refuse settings that import code, unless this user made this very folder here."""
@@ -160,11 +160,6 @@ class Run:
         for path in filter(Path.exists, (self.path / log for log in _LOGS)):
             with path.open("r+b") as file:
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
-
-    def _whole_lines(self, log: str) -> Iterator[str]:
-        if (self.path / log).exists():
-            with (self.path / log).open() as file:
-                yield from (line for line in file if line.endswith("\n"))
 
     def _fingerprint(self) -> bytes:
         """Differs for a copy of the folder, and cannot be worked out on another machine."""

@@ -168,7 +168,7 @@ def _plot(axes: Axes, group: Group, index: int, x: str, y: str) -> None:
     axes.fill_between(drawn.x, drawn.low, drawn.high, color=line["color"], alpha=0.14, lw=0)
     axes.plot(drawn.x, drawn.raw, color=line["color"], alpha=0.3, lw=0.9)
     axes.plot(drawn.x, drawn.smoothed, lw=2, marker="o" if len(drawn.x) < 4 else "", **line)
-    if returns := [getattr(event, x) for record in group.records for event in record.returns]:
+    if returns := [event[x] for record in group.records for event in record.returns]:
         heights = np.interp(returns, drawn.x, drawn.smoothed)
         axes.plot(returns, heights, "v", color=line["color"], mec=_INK, ms=8, zorder=3)
 

@@ -1,8 +1,7 @@
-"""What run folders hold, read as data alone. A live one may end in half a line."""
+"""What run folders hold, read as data alone."""
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from pacecar.core.checkpoints import FORMAT_VERSION
 from pacecar.core.errors import InputError
 from pacecar.core.files import parse_yaml, replace_file
-from pacecar.core.run_folder import EPISODE_COLUMNS, EPISODES, EVENTS, RECENT_GAMES, Run
+from pacecar.core.run_folder import EPISODES, RECENT_GAMES, Run
 from pacecar.study.outputs import PathLike
 from pacecar.study.statistics import recent_means
 
@@ -47,12 +46,6 @@ class Played(BaseModel):
     lengths: list[int]
 
 
-class Event(BaseModel):
-    step: float
-    seconds: float
-    event: str
-
-
 @dataclass(frozen=True, eq=False)
 class Record:
     run: Run
@@ -61,7 +54,7 @@ class Record:
     summary: Summary
     games: dict[str, np.ndarray]
     """The training games' `step`, `seconds`, `score` and `length`."""
-    returns: list[Event]
+    returns: list[dict[str, Any]]
     """Where the run went back to an older checkpoint."""
     evaluation: Played | None
 
@@ -102,25 +95,15 @@ def read(run: Run, name: str) -> Record:
         raise InputError(f"{run.path} has format version {summary.format_version}; upgrade pacecar")
     if summary.state == "running" and not run.is_locked():
         summary.state = "killed"
-    returns = [event for event in _events(run) if event.event == "returned"]
+    returns = [event for event in run.events if event["event"] == "returned"]
     return Record(run, name, settings, summary, games(run), returns, stored_evaluation(run))
 
 
 def games(run: Run) -> dict[str, np.ndarray]:
-    path = run.path / EPISODES
-    header, _, rows = _whole_lines(path).partition(b"\n")
-    if not rows.strip():
-        return {name: np.empty(0) for name in EPISODE_COLUMNS}
-    try:
-        names = header.decode("utf-8-sig").strip().split(",")
-        columns = [names.index(name) for name in EPISODE_COLUMNS]
-        whole: dict[str, Any] = {"skiprows": 1, "max_rows": rows.count(b"\n"), "ndmin": 2}
-        table = np.loadtxt(path, delimiter=",", usecols=columns, **whole)  # from a path is fastest
-    except ValueError as error:
-        raise InputError(f"cannot read {path}: {error}") from error
-    if not np.isfinite(table).all():
-        raise InputError(f"cannot read {path}: it holds a number that is not finite")
-    return dict(zip(EPISODE_COLUMNS, table.T, strict=True))
+    columns = run.games
+    if not all(np.isfinite(column).all() for column in columns.values()):
+        raise InputError(f"cannot read {run.path / EPISODES}: it holds a number that is not finite")
+    return columns
 
 
 def stored_evaluation(run: Run) -> Played | None:
@@ -137,19 +120,6 @@ def evaluate_and_store(run: Run, agent: "Agent", games: int, cores: int | None =
         played = Played(steps=run.summary["steps"], scores=result.scores, lengths=result.lengths)
         replace_file(run.path / _EVALUATION, played.model_dump_json().encode() + b"\n")
     return result.mean
-
-
-def _events(run: Run) -> list[Event]:
-    events = []
-    for line in _whole_lines(run.path / EVENTS).splitlines():
-        with suppress(ValidationError):  # a line that a kill cut short
-            events.append(Event.model_validate_json(line))
-    return events
-
-
-def _whole_lines(path: Path) -> bytes:
-    contents = path.read_bytes() if path.exists() else b""
-    return contents[: contents.rfind(b"\n") + 1]
 
 
 def _parse(model: type[M], text: str | bytes, origin: Path) -> M:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from pacecar.core import run_folder
+from pacecar.core import logs, run_folder
 from pacecar.core.checkpoints import Checkpoint
 from pacecar.core.run_folder import Run
 from pacecar.core.settings import Settings
@@ -37,14 +37,16 @@ class Scribe:
         run.write_summary(summary)  # first, so that a resumed run starts beyond all that follows
         if page.checkpoint:
             run.checkpoints.save(page.checkpoint, self._keep)
-        run.append(run_folder.EPISODES, run_folder.EPISODE_COLUMNS, page.episodes)
+        logs.append_rows(run.path / run_folder.EPISODES, run_folder.EPISODE_COLUMNS, page.episodes)
         if page.evaluations:
-            run.append(run_folder.EVALUATIONS, _EVALUATION_COLUMNS, page.evaluations)
+            logs.append_rows(
+                run.path / run_folder.EVALUATIONS, _EVALUATION_COLUMNS, page.evaluations
+            )
         if page.events:
-            run.append_json(run_folder.EVENTS, page.events)
+            logs.append_json(run.path / run_folder.EVENTS, page.events)
         if page.metrics:
             when = {"step": summary["steps"], **{k: summary[k] for k in ("seconds", "updates")}}
-            run.append_json(run_folder.METRICS, [when | page.metrics])
+            logs.append_json(run.path / run_folder.METRICS, [when | page.metrics])
         self._chart(page)
 
     def close(self) -> None:

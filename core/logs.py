@@ -1,9 +1,12 @@
-"""Reading a run's logs. A live or killed run's may end in half a line, which does not count."""
+"""A run's logs. A live or killed run's may end in half a line, which does not count."""
 
 import csv
 import io
+import json
 import logging
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, TextIO
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -50,6 +53,35 @@ def read_events(path: Path) -> list[Event]:
     return events
 
 
+def append_rows(path: Path, names: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Each value goes under its name, wherever a spreadsheet has moved that column."""
+    with path.open("a", newline="") as file, _reading(path) as written:
+        header = next(filter(None, csv.reader(written)), [])
+        columns = header if set(names) <= set(header) else names
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        if not header:
+            writer.writeheader()
+        writer.writerows(rows)
+
+
+def append_json(path: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("a") as file:
+        file.writelines(f"{json.dumps(row)}\n" for row in rows)
+
+
+def cut_half_line(path: Path) -> None:
+    with path.open("r+b") as file:
+        written = file.read()
+        file.truncate(max(written.rfind(b"\n"), written.rfind(b"\r")) + 1)
+
+
 def _whole_lines(path: Path) -> str:
-    text = path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
+    if not path.exists():
+        return ""
+    with _reading(path) as file:
+        text = file.read()
     return text[: text.rfind("\n") + 1]
+
+
+def _reading(path: Path) -> TextIO:
+    return path.open(encoding="utf-8-sig", errors="replace")

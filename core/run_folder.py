@@ -1,12 +1,11 @@
 """The run folder. Only the driver writes it; docs/run-folder.md gives the format."""
 
-import csv
 import fcntl
 import hashlib
 import json
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -144,22 +143,10 @@ class Run:
     def write_summary(self, summary: Mapping[str, Any]) -> None:
         replace_file(self.path / _SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
 
-    def append(self, table: str, columns: Iterable[str], rows: Iterable[Mapping[str, Any]]) -> None:
-        with (self.path / table).open("a", newline="") as file:
-            writer = csv.DictWriter(file, list(columns), lineterminator="\n")
-            if not file.tell():
-                writer.writeheader()
-            writer.writerows(rows)
-
-    def append_json(self, log: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        with (self.path / log).open("a") as file:
-            file.writelines(f"{json.dumps(row)}\n" for row in rows)
-
     def mend(self) -> None:
         """Cut off the half lines that a crash may have left."""
         for path in filter(Path.exists, (self.path / log for log in _LOGS)):
-            with path.open("r+b") as file:
-                file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+            logs.cut_half_line(path)
 
     def _fingerprint(self) -> bytes:
         """Differs for a copy of the folder, and cannot be worked out on another machine."""

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import pacecar
 from pacecar.cli import main
+from pacecar.core import logs
 from pacecar.core.run_folder import EPISODE_COLUMNS
 
 FIXTURE = Path(__file__).parent / "fixtures/format-1-replay"
@@ -61,3 +62,34 @@ def test_resume_names_a_damaged_game_and_goes_on_once_it_is_gone(run):
     path.write_text(whole + "\n", "utf-8-sig", newline="\r\n")
     resumed = pacecar.resume(run, steps=1024 + 32, quiet=True).summary
     assert (resumed["steps"], resumed["score"]) == (1024 + 32, pytest.approx(summary["score"]))
+
+
+@given(
+    st.permutations([*EPISODE_COLUMNS, "remark"]),
+    st.sampled_from(["utf-8", "utf-8-sig"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["", "9,9"]),
+)
+def test_games_are_added_to_a_table_as_a_spreadsheet_left_it(columns, encoding, ending, half_line):
+    old, new = (
+        dict(zip(EPISODE_COLUMNS, row, strict=True)) for row in ([1, 2, 3, 4], [5, 6, 7, 8])
+    )
+    with Path("episodes.csv").open("w", encoding=encoding, newline="") as file:
+        writer = csv.DictWriter(file, columns, lineterminator=ending)
+        writer.writeheader()
+        writer.writerow(old | {"remark": "slow, but sure"})
+        file.write(half_line)
+    run = pacecar.Run(".")
+    run.mend()
+    logs.append_rows(run.path / "episodes.csv", EPISODE_COLUMNS, [new])
+    assert run.episodes == [old, new]
+
+
+def test_resume_keeps_the_games_in_their_rearranged_columns(run):
+    path, before = run.path / "episodes.csv", run.episodes
+    rows = [line.split(",")[::-1] for line in path.read_text().splitlines()]
+    path.write_text("".join(",".join(row) + "\r" for row in rows))
+    after = pacecar.resume(run, steps=1024 + 512, quiet=True).episodes
+    assert after[: len(before)] == before
+    assert len(after) > len(before)
+    assert {game["length"] for game in after} == {200}

@@ -37,6 +37,7 @@ SEEDS, MORE_SEEDS, CONTROL_SEEDS = (201, 202, 203), (211, 212, 213, 214, 215), (
 ENDURO = {"ppo": 500, "a3c": 300, "acer": 300, "dpg": 200}
 PAPER = {"ppo": 115.7, "a3c": 167.7, "acer": 297.4, "dpg": 0}
 STICKY = "env_kwargs.repeat_action_probability"
+GRADIENTS = "a3c --steps 500k --actors 2 --set form=gradients"
 
 TASKS = {
     "quick-ppo": Task("ppo --time 10m", (101, 102), 30, 200),
@@ -52,6 +53,8 @@ TASKS = {
     },
     # Two actors are a two-core machine's default, and give the same batches on any machine.
     **{f"start-{a}": Task(f"{a} --steps 500k --actors 2", MORE_SEEDS, 6, 50) for a in ENDURO},
+    "gradients-rounded": Task(GRADIENTS, MORE_SEEDS[:3], 6, 50),
+    "gradients-exact": Task(f"{GRADIENTS} --set precision=float32", MORE_SEEDS[:3], 6, 50),
     "long-ppo": Task(f"ppo --steps 10M --set {STICKY}=0", SEEDS[:1], 100, 1297),
     "pong-ppo": Task("ppo --env ALE/Pong-v5 --time 20m", SEEDS[:1], 30, 0),
     "breakout-ppo": Task("ppo --env ALE/Breakout-v5 --time 20m", SEEDS[:1], 30, 20),

@@ -1,6 +1,6 @@
-"""Updates on a GPU as CUDA graphs.
+"""Updates that are recorded once and then replayed: on a GPU as CUDA graphs, on a CPU from tapes.
 
-An update is many small kernels, and launching them takes several times as long as running them.
+An update is many small kernels, and launching them can take several times as long as running them.
 A graph launches them all at once, on inputs that are copied to where it expects them.
 """
 
@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from pacecar.algorithms import peers
+from pacecar.algorithms import peers, tapes
 from pacecar.algorithms.base import Algorithm, Metrics
 from pacecar.algorithms.batch import Batch
 from pacecar.algorithms.optimizers import Optimizer
@@ -40,7 +40,8 @@ def graphed(update: Method) -> Method:
 
         # An LSTM's work depends on where games start, and a user's code may depend on anything.
         own = type(self).__module__ == update.__module__ and not self.settings.network
-        if not (batch.frames.is_cuda and own and peers.count() == 1) or self.settings.lstm:
+        short_kernels = batch.frames.is_cuda or not self.spaces.pixels
+        if not (short_kernels and own and peers.count() == 1) or self.settings.lstm:
             return directly(batch)
         if self not in libraries:
             libraries[self] = _Library(self.optimizers)
@@ -54,7 +55,7 @@ class _Library:
 
     def __init__(self, optimizers: list[Optimizer]) -> None:
         self._optimizers = optimizers
-        self._graphs: dict[Hashable, Update] = {}
+        self._graphs: dict[Hashable, Update | None] = {}
         self._calls: Counter[Hashable] = Counter()
         self._frames = self._source = torch.empty(0)
 
@@ -64,9 +65,10 @@ class _Library:
         self._calls[key] += 1
         due = self._calls[key] > _REHEARSALS and len(self._graphs) < _MAX_GRAPHS
         if due and key not in self._graphs:
-            fields = {name: field.clone() for name, field in batch.fields.items()}
-            self._graphs[key] = _record(update, Batch(fields, self._frames), self._optimizers)
-        return self._graphs.get(key, update)(batch)
+            place = Batch(_copies(batch.fields), self._frames)
+            metrics, self._graphs[key] = _record(update, place, self._optimizers)
+            return metrics
+        return (self._graphs.get(key) or update)(batch)
 
     def _hold(self, frames: Tensor) -> None:
         if len(frames) > len(self._frames):
@@ -80,20 +82,33 @@ def _inputs(batch: Batch) -> list[Tensor]:
     return [*batch.fields.values(), *batch.tails]
 
 
-def _record(update: Update, place: Batch, optimizers: list[Optimizer]) -> Update:
-    """Recording runs no kernel, but it does run the Python that counts steps."""
-    graph, inputs, before = torch.cuda.CUDAGraph(), _inputs(place), [o.steps for o in optimizers]
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # the next batch is uploading
-        outputs = update(place)
+def _copies(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: each.clone() for name, each in tensors.items()}
+
+
+def _record(
+    update: Update, place: Batch, optimizers: list[Optimizer]
+) -> tuple[Metrics, Update | None]:
+    """Makes the update, and gives its metrics and what makes the same one of other batches."""
+    inputs, before = _inputs(place), [each.steps for each in optimizers]
+    outputs, launch = (_capture if place.frames.is_cuda else tapes.record)(lambda: update(place))
     taken = {each: each.steps - steps for each, steps in zip(optimizers, before, strict=True)}
-    for optimizer, steps in taken.items():
-        optimizer.steps -= steps
+    if launch is None:
+        return outputs, None
 
     def replay(batch: Batch) -> Metrics:
         torch._foreach_copy_(inputs, _inputs(batch))
-        graph.replay()
+        launch()
         for optimizer, steps in taken.items():
             optimizer.steps += steps
-        return {name: each.clone() for name, each in outputs.items()}
+        return _copies(outputs)
 
-    return replay
+    return _copies(outputs), replay
+
+
+def _capture(work: Callable[[], Metrics]) -> tuple[Metrics, tapes.Call]:
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):  # the next batch is uploading
+        outputs = work()
+    graph.replay()  # capturing has run no kernel
+    return outputs, graph.replay

@@ -41,6 +41,14 @@ def by_onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool 
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, then, [], "")
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None, relu: bool = False) -> Tensor:
+    """A wide network's first and last layers may well be thin."""
+    if _suits(x, weight.numel()):
+        return by_onednn(x, weight, bias, relu)
+    y = nn.functional.linear(x, weight, bias)
+    return y.relu_() if relu else y
+
+
 def _suits(x: Tensor, weights: int) -> bool:
     if not (_WIDE and x.is_cpu) or torch.compiler.is_compiling():
         return False
@@ -59,7 +67,7 @@ def _activations(x: Tensor, parameters: Sequence[Any]) -> list[Tensor]:
     activations = [x]
     for i in range(0, len(parameters), 2):
         weight, bias, *later = parameters[i:]
-        activations.append(by_onednn(activations[-1], weight, bias, relu=bool(later)))
+        activations.append(_product(activations[-1], weight, bias, relu=bool(later)))
     return activations
 
 
@@ -77,9 +85,9 @@ class _Layers(torch.autograd.Function):
         for i in reversed(range(0, len(saved), 2)):
             x, weight = saved[i : i + 2]
             if wanted[i]:
-                found[i] = by_onednn(gradient.T, x.T)
+                found[i] = _product(gradient.T, x.T)
             if wanted[i + 1]:
                 found[i + 1] = gradient.sum(0)
             if i:
-                gradient = torch.ops.aten.threshold_backward(by_onednn(gradient, weight.T), x, 0)
-        return by_onednn(gradient, weight.T) if for_x else None, *found
+                gradient = torch.ops.aten.threshold_backward(_product(gradient, weight.T), x, 0)
+        return _product(gradient, weight.T) if for_x else None, *found

@@ -1,5 +1,6 @@
 """Short ways to build the real parts."""
 
+import copy
 import itertools
 import socket
 import subprocess
@@ -8,11 +9,17 @@ import time
 import urllib.request
 from contextlib import suppress
 
+import torch
+
 import pacecar
 from pacecar import algorithms, config
 from pacecar.actors.actor import Actor
+from pacecar.algorithms import weights
 from pacecar.algorithms.batch import Batch
 from pacecar.core import chunk
+from pacecar.learners import devices
+from pacecar.learners.feed import Meal
+from pacecar.learners.learner import Learner
 
 ALGORITHMS = ("ppo", "a3c", "acer", "dpg")
 PACECAR = [sys.executable, "-m", "pacecar"]
@@ -42,6 +49,16 @@ def played(algorithm, rounds=1):
     """Batches as the learner gets them: played by a real actor, encoded and decoded."""
     actor = Actor(algorithm, rank=0)
     return [Batch.of(chunk.decode(actor.play(lambda: 0).chunks)) for _ in range(rounds)]
+
+
+def learned(algorithm, batches, device=devices.CPU):
+    """A copy's lessons from these batches, its count of updates, and its weights after them."""
+    torch.manual_seed(0)
+    learner, lessons = Learner(copy.deepcopy(algorithm), device), []
+    weighted = (each.adding(weight=torch.ones_like(each["reward"])) for each in batches)
+    for index, batch in enumerate(map(devices.Uploader(device), weighted)):
+        lessons.append(learner.learn(Meal(batch, batch), progress=0.4 + index / 10))
+    return lessons, learner.updates, weights.unpack(learner.policy_weights())
 
 
 def train(name, **settings):

@@ -4,11 +4,11 @@ import copy
 
 import pytest
 import torch
-from helpers import ALGORITHMS, build, noise, played, train
+from helpers import ALGORITHMS, build, learned, noise, played, train
 from torch.testing import assert_close
 
 import pacecar
-from pacecar.algorithms import graphs, weights
+from pacecar.algorithms import graphs
 from pacecar.learners import devices
 from pacecar.learners.feed import Meal
 from pacecar.learners.learner import Learner
@@ -48,19 +48,11 @@ def test_graphs_learn_just_what_plain_updates_do(name, settings, observations, m
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda self: replays.append(replay(self)))
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     original = build(name, **noise(name, observations), rollout=8, minibatch=16, **settings)
-    batches = [each.adding(weight=torch.ones_like(each["reward"])) for each in played(original, 6)]
-
-    def learned():
-        torch.manual_seed(0)
-        learner, lessons = Learner(copy.deepcopy(original), cuda), []
-        for index, batch in enumerate(map(devices.Uploader(cuda), batches)):
-            lessons.append(learner.learn(Meal(batch, batch), progress=0.4 + index / 10))
-        return lessons, learner.updates, weights.unpack(learner.policy_weights())
-
-    with_graphs = learned()
+    batches = played(original, 6)
+    with_graphs = learned(original, batches, cuda)
     assert len(replays) > with_graphs[1] / 2
     monkeypatch.setattr(graphs, "_MAX_GRAPHS", 0)
-    assert_close(with_graphs, learned(), atol=1e-4, rtol=1e-3)
+    assert_close(with_graphs, learned(original, batches, cuda), atol=1e-4, rtol=1e-3)
 
 
 def test_a_gpu_checkpoint_goes_on_on_a_cpu():

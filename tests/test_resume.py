@@ -142,6 +142,7 @@ def test_memory_is_flat_once_the_table_is_full(monkeypatch):
 
     monkeypatch.setattr(Journal, "add_lesson", add_and_weigh)
     monkeypatch.setattr("pacecar.cluster.pace._RECENT_SECONDS", 0)
+    monkeypatch.setattr("pacecar.algorithms.graphs._MAX_GRAPHS", 2)  # so that they too are full
     train("acer", **ACER, replay_ratio=1, steps=8000)
     assert held[8000] - held[1600] < 400  # not even one object for each round
 

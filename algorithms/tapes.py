@@ -1,6 +1,6 @@
 """What a CUDA graph is to a GPU, for a CPU: work that is recorded once, as a list of kernels.
 
-A small network's update spends half its time in Python and autograd. Played from a tape, each
+A third of a small network's update goes to Python and autograd. Played from a tape, each
 kernel reads and writes the very tensors that it did when recorded, so views need no repeating.
 """
 
